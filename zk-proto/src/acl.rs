@@ -4,10 +4,9 @@ use std::fmt::{self, Write};
 use std::ops::BitOr;
 
 use base64::Engine;
-use bytes::BytesMut;
 use sha1::{Digest, Sha1};
 
-use crate::jute::{DecodeError, Reader, Record, struct_record, write_all};
+use crate::jute::{DecodeError, Reader, Record, Sink, struct_record, write_all};
 
 /// A set of permissions, combined with `|`. It prints as zkCli.sh's letters, such as `cdrwa`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -99,7 +98,7 @@ impl fmt::Debug for Acl {
 }
 
 impl Record for Acl {
-    fn write(&self, out: &mut BytesMut) {
+    fn write(&self, out: &mut impl Sink) {
         write_all!(out; &self.perms.0, &self.scheme, &self.id);
     }
 

@@ -155,7 +155,7 @@ error_codes! {
 impl std::error::Error for ErrorCode {}
 
 impl crate::Record for Option<ErrorCode> {
-    fn write(&self, out: &mut bytes::BytesMut) {
+    fn write(&self, out: &mut impl crate::Sink) {
         self.map_or(0, ErrorCode::code).write(out);
     }
 

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 
-use crate::jute::{DecodeError, Reader, Record, read_nullable_vec, write_all};
+use crate::jute::{DecodeError, Reader, Record, Sink, read_nullable_vec, write_all};
 use crate::{Acl, OpCode};
 
 /// The longest time to live that a server accepts, in milliseconds: about 34 years.
@@ -130,7 +130,7 @@ pub struct CreateRequest {
 }
 
 impl CreateRequest {
-    pub(crate) fn write(&self, out: &mut BytesMut) {
+    pub(crate) fn write(&self, out: &mut impl Sink) {
         write_all!(out; &self.path, &self.data, &self.acl, &self.kind.flags());
         if let CreateKind::Ttl { millis, .. } = self.kind {
             millis.write(out);

@@ -1,8 +1,6 @@
 //! The first frame in each direction, which has no header.
 
-use bytes::BytesMut;
-
-use crate::jute::{DecodeError, Reader, Record, Secret, write_all};
+use crate::jute::{DecodeError, Reader, Record, Secret, Sink, write_all};
 
 const PROTOCOL_VERSION: i32 = 0;
 
@@ -35,14 +33,14 @@ pub struct ConnectResponse {
 }
 
 /// The flag at the end of both records is simply absent for `None`.
-fn write_trailing_flag(flag: Option<bool>, out: &mut BytesMut) {
+fn write_trailing_flag(flag: Option<bool>, out: &mut impl Sink) {
     if let Some(flag) = flag {
         flag.write(out);
     }
 }
 
 impl Record for ConnectRequest {
-    fn write(&self, out: &mut BytesMut) {
+    fn write(&self, out: &mut impl Sink) {
         write_all!(out; &PROTOCOL_VERSION, &self.last_zxid_seen, &self.timeout_ms, &self.session_id, &self.password);
         write_trailing_flag(self.read_only, out);
     }
@@ -55,7 +53,7 @@ impl Record for ConnectRequest {
 }
 
 impl Record for ConnectResponse {
-    fn write(&self, out: &mut BytesMut) {
+    fn write(&self, out: &mut impl Sink) {
         write_all!(out; &PROTOCOL_VERSION, &self.timeout_ms, &self.session_id, &self.password);
         write_trailing_flag(self.read_only, out);
     }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use bytes::{Buf, BufMut, Bytes, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 
 /// Why bytes are not the record that was expected.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -30,10 +30,33 @@ pub enum DecodeError {
     },
 }
 
+/// Where records are written.
+pub trait Sink {
+    /// Adds `bytes` at the end.
+    fn append(&mut self, bytes: &[u8]);
+}
+
+impl Sink for BytesMut {
+    #[inline]
+    fn append(&mut self, bytes: &[u8]) {
+        self.extend_from_slice(bytes);
+    }
+}
+
+/// Measures a record without copying it.
+pub(crate) struct Counter(pub(crate) usize);
+
+impl Sink for Counter {
+    #[inline]
+    fn append(&mut self, bytes: &[u8]) {
+        self.0 = self.0.saturating_add(bytes.len());
+    }
+}
+
 /// A value with a jute encoding.
 pub trait Record: Sized {
     /// Appends the value to `out`.
-    fn write(&self, out: &mut BytesMut);
+    fn write(&self, out: &mut impl Sink);
 
     /// Reads one value from the front of `input`.
     fn read(input: &mut Reader) -> Result<Self, DecodeError>;
@@ -98,17 +121,17 @@ pub(crate) fn wire_length(length: usize) -> i32 {
     i32::try_from(length).unwrap_or(i32::MAX)
 }
 
-fn write_buffer(bytes: Option<&[u8]>, out: &mut BytesMut) {
-    out.put_i32(bytes.map_or(-1, |bytes| wire_length(bytes.len())));
-    out.put_slice(bytes.unwrap_or_default());
+fn write_buffer(bytes: Option<&[u8]>, out: &mut impl Sink) {
+    bytes.map_or(-1, |bytes| wire_length(bytes.len())).write(out);
+    out.append(bytes.unwrap_or_default());
 }
 
 macro_rules! integer_record {
-    ($type:ty, $put:ident, $get:ident) => {
+    ($type:ty, $get:ident) => {
         impl Record for $type {
             #[inline]
-            fn write(&self, out: &mut BytesMut) {
-                out.$put(*self);
+            fn write(&self, out: &mut impl Sink) {
+                out.append(&self.to_be_bytes());
             }
 
             #[inline]
@@ -119,12 +142,12 @@ macro_rules! integer_record {
     };
 }
 
-integer_record!(i32, put_i32, try_get_i32);
-integer_record!(i64, put_i64, try_get_i64);
+integer_record!(i32, try_get_i32);
+integer_record!(i64, try_get_i64);
 
 impl Record for bool {
-    fn write(&self, out: &mut BytesMut) {
-        out.put_u8(u8::from(*self));
+    fn write(&self, out: &mut impl Sink) {
+        out.append(&[u8::from(*self)]);
     }
 
     fn read(input: &mut Reader) -> Result<Self, DecodeError> {
@@ -133,7 +156,7 @@ impl Record for bool {
 }
 
 impl Record for Option<Bytes> {
-    fn write(&self, out: &mut BytesMut) {
+    fn write(&self, out: &mut impl Sink) {
         write_buffer(self.as_deref(), out);
     }
 
@@ -143,7 +166,7 @@ impl Record for Option<Bytes> {
 }
 
 impl Record for Option<Secret> {
-    fn write(&self, out: &mut BytesMut) {
+    fn write(&self, out: &mut impl Sink) {
         write_buffer(self.as_ref().map(|secret| &*secret.0), out);
     }
 
@@ -153,7 +176,7 @@ impl Record for Option<Secret> {
 }
 
 impl Record for Secret {
-    fn write(&self, out: &mut BytesMut) {
+    fn write(&self, out: &mut impl Sink) {
         write_buffer(Some(&self.0), out);
     }
 
@@ -163,7 +186,7 @@ impl Record for Secret {
 }
 
 impl Record for Option<String> {
-    fn write(&self, out: &mut BytesMut) {
+    fn write(&self, out: &mut impl Sink) {
         write_buffer(self.as_deref().map(str::as_bytes), out);
     }
 
@@ -178,7 +201,7 @@ impl Record for Option<String> {
 }
 
 impl Record for String {
-    fn write(&self, out: &mut BytesMut) {
+    fn write(&self, out: &mut impl Sink) {
         write_buffer(Some(self.as_bytes()), out);
     }
 
@@ -188,8 +211,8 @@ impl Record for String {
 }
 
 impl<T: Record> Record for Vec<T> {
-    fn write(&self, out: &mut BytesMut) {
-        out.put_i32(wire_length(self.len()));
+    fn write(&self, out: &mut impl Sink) {
+        wire_length(self.len()).write(out);
         self.iter().for_each(|element| element.write(out));
     }
 
@@ -212,7 +235,7 @@ macro_rules! write_all {
 macro_rules! struct_record {
     ($type:ty { $($field:ident),+ }) => {
         impl $crate::jute::Record for $type {
-            fn write(&self, out: &mut bytes::BytesMut) {
+            fn write(&self, out: &mut impl $crate::jute::Sink) {
                 $crate::jute::write_all!(out; $(&self.$field),+);
             }
 
@@ -249,7 +272,7 @@ macro_rules! wire_enum {
         }
 
         impl $crate::jute::Record for $name {
-            fn write(&self, out: &mut bytes::BytesMut) {
+            fn write(&self, out: &mut impl $crate::jute::Sink) {
                 $crate::jute::Record::write(&self.code(), out);
             }
 

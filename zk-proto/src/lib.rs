@@ -36,7 +36,7 @@ pub use codes::{ErrorCode, OpCode};
 pub use create::{CreateKind, CreateMode, CreateRequest, MAX_TTL_MILLIS};
 pub use handshake::{ConnectRequest, ConnectResponse};
 pub use header::{ReplyHeader, RequestHeader, xid};
-pub use jute::{DecodeError, Reader, Record, Secret};
+pub use jute::{DecodeError, Reader, Record, Secret, Sink};
 pub use multi::{MultiOp, MultiResult};
 pub use path::{PathError, ZkPath};
 pub use request::{ANY_VERSION, Reconfig, Request};

@@ -1,8 +1,8 @@
 //! The entries of `multi` and `multiRead`.
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 
-use crate::jute::{DecodeError, Reader, Record, write_all};
+use crate::jute::{DecodeError, Reader, Record, Sink, write_all};
 use crate::{CreateRequest, ErrorCode, OpCode, Stat};
 
 /// One entry of a `multi` (the writes and `Check`) or of a `multiRead` (the two reads).
@@ -93,11 +93,11 @@ impl MultiOp {
 
 /// What the two directions have in common: a header before each body, and an end marker.
 pub(crate) trait Entry: Sized {
-    fn write(&self, out: &mut BytesMut);
+    fn write(&self, out: &mut impl Sink);
     fn read(opcode: OpCode, input: &mut Reader) -> Result<Self, DecodeError>;
 }
 
-fn write_header(opcode: OpCode, error: i32, out: &mut BytesMut) {
+fn write_header(opcode: OpCode, error: i32, out: &mut impl Sink) {
     write_all!(out; &opcode, &false, &error);
 }
 
@@ -105,7 +105,7 @@ fn misplaced(opcode: i32) -> DecodeError {
     DecodeError::Value { field: "multi entry", value: opcode }
 }
 
-pub(crate) fn write_entries<T: Entry>(entries: &[T], out: &mut BytesMut) {
+pub(crate) fn write_entries<T: Entry>(entries: &[T], out: &mut impl Sink) {
     entries.iter().for_each(|entry| entry.write(out));
     write_all!(out; &-1_i32, &true, &-1_i32);
 }
@@ -122,7 +122,7 @@ pub(crate) fn read_entries<T: Entry>(input: &mut Reader) -> Result<Vec<T>, Decod
 }
 
 impl Entry for MultiOp {
-    fn write(&self, out: &mut BytesMut) {
+    fn write(&self, out: &mut impl Sink) {
         write_header(self.opcode(), -1, out);
         match self {
             Self::Create(create) => create.write(out),
@@ -152,7 +152,7 @@ impl Entry for MultiOp {
 }
 
 impl Entry for MultiResult {
-    fn write(&self, out: &mut BytesMut) {
+    fn write(&self, out: &mut impl Sink) {
         let (opcode, error) = match self {
             Self::Created(_, None) => (OpCode::Create, 0),
             Self::Created(_, Some(_)) => (OpCode::Create2, 0),

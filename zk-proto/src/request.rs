@@ -2,7 +2,9 @@
 
 use bytes::{Bytes, BytesMut};
 
-use crate::jute::{DecodeError, Reader, Record, Secret, read_nullable_vec, struct_record, write_all};
+use crate::jute::{
+    Counter, DecodeError, Reader, Record, Secret, Sink, read_nullable_vec, struct_record, write_all,
+};
 use crate::multi::{read_entries, write_entries};
 use crate::{Acl, AddWatchMode, CreateRequest, MultiOp, OpCode, SetWatches, WatcherType, frame};
 
@@ -225,7 +227,14 @@ impl Request {
         })
     }
 
-    fn write_body(&self, out: &mut BytesMut) {
+    /// What [`write_frame`](Self::write_frame) would return: the size that a server's limit applies to.
+    pub fn frame_length(&self) -> usize {
+        let mut counter = Counter(2 * size_of::<i32>());
+        self.write_body(&mut counter);
+        counter.0
+    }
+
+    fn write_body(&self, out: &mut impl Sink) {
         match self {
             Self::Create(create) => create.write(out),
             Self::Delete { path, version } => write_all!(out; path, version),

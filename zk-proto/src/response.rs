@@ -2,7 +2,7 @@
 
 use bytes::{Bytes, BytesMut};
 
-use crate::jute::{DecodeError, Reader, Record, Secret, write_all};
+use crate::jute::{DecodeError, Reader, Record, Secret, Sink, write_all};
 use crate::multi::{read_entries, write_entries};
 use crate::{Acl, Identity, MultiResult, OpCode, ReplyHeader, Stat, frame};
 
@@ -44,7 +44,7 @@ impl Response {
         });
     }
 
-    fn write_body(&self, out: &mut BytesMut) {
+    fn write_body(&self, out: &mut impl Sink) {
         match self {
             Self::Empty => {}
             Self::Path(path) => path.write(out),

@@ -2,7 +2,7 @@
 
 use bytes::BytesMut;
 
-use crate::jute::{DecodeError, Reader, Record, struct_record, wire_enum, write_all};
+use crate::jute::{DecodeError, Reader, Record, Sink, struct_record, wire_enum, write_all};
 use crate::{ReplyHeader, frame, xid};
 
 wire_enum! {
@@ -93,7 +93,7 @@ impl SetWatches {
         !self.persistent.is_empty() || !self.recursive.is_empty()
     }
 
-    pub(crate) fn write(&self, out: &mut BytesMut) {
+    pub(crate) fn write(&self, out: &mut impl Sink) {
         write_all!(out; &self.relative_zxid, &self.data, &self.exist, &self.child);
         if self.has_persistent() {
             write_all!(out; &self.persistent, &self.recursive);
