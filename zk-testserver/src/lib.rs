@@ -1,2 +1,20 @@
 //! An in-memory ZooKeeper server for tests, with faults on demand.
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod builder;
+mod cluster;
+mod config;
+mod control;
+mod engine;
+mod host;
+mod inspect;
+mod port;
+mod server;
+
+pub use builder::Builder;
+pub use cluster::{Member, TestCluster};
+pub use config::Version;
+pub use control::{Control, PresetError};
+pub use engine::{NodeKind, WatchKind};
+pub use inspect::{Leaks, NodeInfo, SessionInfo, WatchInfo};
+pub use server::TestServer;

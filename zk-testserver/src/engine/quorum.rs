@@ -1,0 +1,112 @@
+//! Members coming and going, and who leads. Elections take no time.
+
+use super::Engine;
+use super::member::{Link, Service};
+use super::sessions::Sessions;
+use crate::config::Millis;
+
+impl Engine {
+    /// The link of a member that is cut off from now on.
+    pub(crate) fn cut_off_link(&self) -> Link {
+        Link::CutOff(self.now.saturating_add(self.config.sync_limit))
+    }
+
+    pub(crate) fn set_link(&mut self, index: usize, link: Link) {
+        let member = &mut self.members[index];
+        if matches!((member.link, link), (Link::CutOff(_) | Link::Alone, Link::CutOff(_))) {
+            return;
+        }
+        member.link = link;
+        if matches!(link, Link::Stopped | Link::Alone) || (link.is_up() && member.outdated) {
+            self.start_afresh(index);
+        }
+        if matches!(link, Link::InStep | Link::Stopped) {
+            while self.apply_next(index) {}
+            self.members[index].view = None;
+        } else {
+            self.members[index].view.get_or_insert_with(|| self.tree.clone());
+        }
+        self.review_quorum();
+        if link.is_up() {
+            while let Some(proposal) = self.members[index].outbox.pop_front() {
+                self.decide(index, proposal);
+            }
+        }
+        let of_member = self.connections.values().filter(|conn| conn.member == index);
+        for id in of_member.map(|conn| conn.id).collect::<Vec<_>>() {
+            self.answer_in_order(id);
+            self.handle_input(id);
+            self.ready.insert(id);
+        }
+    }
+
+    pub(crate) fn set_read_only(&mut self, read_only: bool) {
+        self.config.read_only = read_only;
+        self.review_quorum();
+    }
+
+    /// What a member does when it loses its leader: it drops its clients and all that it held for them.
+    fn start_afresh(&mut self, index: usize) {
+        self.close_where(|member, _| member == index);
+        let member = &mut self.members[index];
+        member.outbox.clear();
+        member.touched.clear();
+        member.local_sessions = Sessions::new(self.config.tick);
+        (member.leads, member.outdated) = (false, false);
+        if member.link.is_up() {
+            while self.apply_next(index) {}
+        }
+    }
+
+    pub(super) fn review_quorum(&mut self) {
+        let up: Vec<_> = (0..self.members.len()).filter(|index| self.members[*index].link.is_up()).collect();
+        let has_quorum = up.len() * 2 > self.members.len() && !self.config.read_only;
+        let leader = self.leader.filter(|leader| up.contains(leader)).or(up.last().copied());
+        let leader = leader.filter(|_| has_quorum);
+        if leader != self.leader {
+            self.change_leader(leader, &up);
+        }
+        let without_leader = match self.config.read_only || self.config.read_only_without_quorum {
+            true => Service::ReadOnly,
+            false => Service::None,
+        };
+        for index in 0..self.members.len() {
+            let member = &mut self.members[index];
+            let service = match member.link {
+                Link::Stopped => Service::None,
+                Link::CutOff(_) | Link::Stalled => member.service,
+                link if link.is_up() && has_quorum => Service::Full,
+                _ => without_leader,
+            };
+            if std::mem::replace(&mut member.service, service) != service {
+                self.start_afresh(index);
+            }
+            if self.leader == Some(index) {
+                self.members[index].leads = true;
+            }
+        }
+    }
+
+    fn change_leader(&mut self, leader: Option<usize>, up: &[usize]) {
+        self.leader = leader;
+        let is_ensemble = self.members.len() > 1;
+        for member in &mut self.members {
+            member.outdated = is_ensemble;
+        }
+        if is_ensemble {
+            up.iter().for_each(|index| self.start_afresh(*index));
+        }
+        if leader.is_some() {
+            self.sessions.touch_all(self.now);
+            if is_ensemble {
+                // The high half of a zxid counts the leaders.
+                self.skip_to_zxid((self.tree.zxid | 0xFFFF_FFFF).saturating_add(1));
+            }
+        }
+    }
+
+    /// When the member finds out that it is cut off.
+    pub(super) fn gives_up_at(&self, index: usize) -> Option<Millis> {
+        if let Link::CutOff(limit) = self.members[index].link { Some(limit) } else { None }
+    }
+}

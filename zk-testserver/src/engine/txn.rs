@@ -1,0 +1,116 @@
+//! Transactions: changes to the tree, with the events that they cause.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use zk_proto::{Acl, EventType, path};
+
+use super::tree::{NodeKind, Tree, Znode};
+
+/// A change that watchers are told of, if `acl` lets them read.
+pub(crate) struct Event {
+    pub kind: EventType,
+    pub path: Arc<str>,
+    pub acl: Arc<[Acl]>,
+}
+
+type Put = (Arc<str>, Option<Znode>);
+
+/// A committed transaction, as each member applies it. A failed write is one with no changes.
+pub(crate) struct Txn {
+    pub zxid: i64,
+    pub events: Vec<Event>,
+    pub closed_session: Option<i64>,
+    puts: Vec<Put>,
+}
+
+impl Txn {
+    pub(crate) fn replay(&self, view: &mut Tree) {
+        view.zxid = self.zxid;
+        for (path, node) in &self.puts {
+            view.put(path, node.clone());
+        }
+    }
+}
+
+/// A transaction under way on the leader's tree. Its methods check nothing.
+pub(crate) struct Draft<'a> {
+    pub tree: &'a mut Tree,
+    time: i64,
+    txn: Txn,
+    undo: Vec<Put>,
+}
+
+impl<'a> Draft<'a> {
+    pub(crate) fn new(tree: &'a mut Tree, zxid: i64, time: i64) -> Self {
+        let txn = Txn { zxid, events: Vec::new(), closed_session: None, puts: Vec::new() };
+        Self { tree, time, txn, undo: Vec::new() }
+    }
+
+    pub(crate) fn commit(self) -> Txn {
+        self.tree.zxid = self.txn.zxid;
+        self.txn
+    }
+
+    pub(crate) fn roll_back(&mut self) {
+        while let Some((path, node)) = self.undo.pop() {
+            self.tree.put(&path, node);
+        }
+        self.txn.puts.clear();
+        self.txn.events.clear();
+    }
+
+    fn put(&mut self, path: Arc<str>, node: Option<Znode>, event: Option<EventType>) {
+        let old = self.tree.put(&path, node.clone());
+        if let (Some(kind), Some(Znode { acl, .. })) = (event, node.as_ref().or(old.as_ref())) {
+            self.txn.events.push(Event { kind, path: path.clone(), acl: acl.clone() });
+        }
+        self.undo.push((path.clone(), old));
+        self.txn.puts.push((path, node));
+    }
+
+    pub(crate) fn edit(&mut self, path: &str, event: Option<EventType>, edit: impl FnOnce(&mut Znode)) {
+        if let Some(entry) = self.tree.get(path) {
+            let (path, mut node) = (entry.path.clone(), entry.node.clone());
+            edit(&mut node);
+            self.put(path, Some(node), event);
+        }
+    }
+
+    pub(crate) fn create(&mut self, path: &str, data: Option<&[u8]>, acl: Arc<[Acl]>, kind: NodeKind) {
+        let zxid = self.txn.zxid;
+        let node = Znode::new(detach(data), acl, kind, zxid, self.time);
+        self.put(path.into(), Some(node), Some(EventType::NodeCreated));
+        self.edit(path::split(path).0, Some(EventType::NodeChildrenChanged), |parent| {
+            // Apache ZooKeeper's counter sticks at its maximum, and then creates leave pzxid alone.
+            if let Some(creates) = parent.creates.checked_add(1) {
+                (parent.creates, parent.pzxid) = (creates, zxid);
+            }
+        });
+    }
+
+    pub(crate) fn delete(&mut self, path: &Arc<str>) {
+        let zxid = self.txn.zxid;
+        self.put(path.clone(), None, Some(EventType::NodeDeleted));
+        self.edit(path::split(path).0, Some(EventType::NodeChildrenChanged), |parent| parent.pzxid = zxid);
+    }
+
+    pub(crate) fn set_data(&mut self, path: &str, data: Option<&[u8]>, version: i32) {
+        let (zxid, time) = (self.txn.zxid, self.time);
+        self.edit(path, Some(EventType::NodeDataChanged), |node| {
+            (node.data, node.version, node.mzxid, node.mtime) = (detach(data), version, zxid, time);
+        });
+    }
+
+    pub(crate) fn close_session(&mut self, session: i64) {
+        for path in self.tree.ephemerals_of(session).cloned().collect::<Vec<_>>() {
+            self.delete(&path);
+        }
+        self.txn.closed_session = Some(session);
+    }
+}
+
+/// Stored data is a copy, or one small node would keep a whole receive buffer alive.
+fn detach(data: Option<&[u8]>) -> Option<Bytes> {
+    data.map(Bytes::copy_from_slice)
+}
