@@ -1,1 +1,5 @@
 //! Tests of the server, over raw connections.
+
+mod cluster;
+mod control;
+mod wire;
