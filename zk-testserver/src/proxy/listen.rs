@@ -1,0 +1,135 @@
+//! The two ways into a proxy: loopback ports, and an in-memory dialer.
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use futures::{FutureExt, TryFutureExt};
+use tokio::io::{AsyncRead, AsyncWrite, DuplexStream};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+
+use super::pump::Link;
+use super::{Aftermath, FaultProxy, Shared, Upstream};
+
+const IN_MEMORY_BUFFER: usize = 256 << 10;
+const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(10);
+
+/// What the handles own together; the proxy closes with it.
+pub(super) struct Front {
+    pub(super) shared: Arc<Shared>,
+    /// Each upstream, and the port in front of it.
+    ports: Vec<(Arc<str>, SocketAddr)>,
+    chroot: String,
+    listeners: JoinSet<()>,
+}
+
+impl Front {
+    fn new<S>(dial: impl Fn(String) -> BoxFuture<'static, io::Result<S>> + Send + Sync + 'static) -> Self
+    where
+        S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    {
+        let dial =
+            Box::new(move |address| dial(address).map_ok(|stream| Box::new(stream) as Upstream).boxed());
+        let shared = Arc::new(Shared { state: Default::default(), dial });
+        Self { shared, ports: Vec::new(), chroot: String::new(), listeners: JoinSet::new() }
+    }
+
+    fn into_proxy(self) -> FaultProxy {
+        FaultProxy { front: Arc::new(self), scope: None, aftermath: Aftermath::Cut }
+    }
+}
+
+impl Drop for Front {
+    fn drop(&mut self) {
+        let mut state = self.shared.state.lock();
+        state.set_conditions(&None, |link| link.refuses = true);
+        state.cut(&None);
+    }
+}
+
+impl FaultProxy {
+    /// Opens a free loopback port in front of each `host:port` of a connect string, or of one address.
+    ///
+    /// # Cancel safety
+    /// Dropping the future closes the ports.
+    pub async fn start(upstream: impl ToString) -> io::Result<Self> {
+        let text = upstream.to_string();
+        let (hosts, chroot) = text.split_at(text.find('/').unwrap_or(text.len()));
+        let mut front = Front::new(|address| dial_tcp(address).boxed());
+        front.chroot = chroot.trim().to_owned();
+        let hosts: Vec<_> = hosts.split(',').map(str::trim).filter(|host| !host.is_empty()).collect();
+        let has_port =
+            |host: &&str| host.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+        if hosts.is_empty() || !hosts.iter().all(has_port) {
+            let problem = format!("a proxy needs a host:port for each upstream server, but got {text:?}");
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, problem));
+        }
+        for host in hosts {
+            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+            front.ports.push((host.into(), listener.local_addr()?));
+            front.listeners.spawn(accept(listener, front.shared.clone(), host.into()));
+        }
+        Ok(front.into_proxy())
+    }
+
+    /// Wraps a dialer, which turns a `host:port` into a stream. Clients use the dialer that comes back, with
+    /// the upstream's own addresses, and it keeps the proxy open.
+    ///
+    /// It uses no sockets and no randomness, so under a paused clock a run repeats exactly.
+    pub fn in_memory<D, S>(
+        dialer: D,
+    ) -> (Self, impl Fn(String) -> BoxFuture<'static, io::Result<DuplexStream>> + Clone + Send + Sync + 'static)
+    where
+        D: Fn(String) -> BoxFuture<'static, io::Result<S>> + Send + Sync + 'static,
+        S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    {
+        let proxy = Front::new(dialer).into_proxy();
+        let front = proxy.front.clone();
+        (proxy, move |address: String| dial_in_memory(front.shared.clone(), address).boxed())
+    }
+
+    /// What clients connect to: the upstream's connect string, with the proxy's ports in place of its hosts.
+    /// It is empty for an in-memory proxy.
+    pub fn connect_string(&self) -> String {
+        let addresses: Vec<_> = self.addresses().iter().map(SocketAddr::to_string).collect();
+        addresses.join(",") + &self.front.chroot
+    }
+
+    /// The proxy's ports, in the order of the upstream's hosts.
+    pub fn addresses(&self) -> Vec<SocketAddr> {
+        let ports = self.front.ports.iter().filter(|(upstream, _)| super::covers(&self.scope, upstream));
+        ports.map(|(_, address)| *address).collect()
+    }
+}
+
+async fn dial_tcp(address: String) -> io::Result<TcpStream> {
+    let stream = TcpStream::connect(address).await?;
+    stream.set_nodelay(true)?;
+    Ok(stream)
+}
+
+async fn dial_in_memory(shared: Arc<Shared>, address: String) -> io::Result<DuplexStream> {
+    let (link, server) = Link::dial(shared, address.into()).await?;
+    let (near, far) = tokio::io::duplex(IN_MEMORY_BUFFER);
+    tokio::spawn(link.run(far, server));
+    Ok(near)
+}
+
+async fn accept(listener: TcpListener, shared: Arc<Shared>, upstream: Arc<str>) {
+    loop {
+        let Ok((client, _)) = listener.accept().await else {
+            tokio::time::sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
+            continue;
+        };
+        let dialing = Link::dial(shared.clone(), upstream.clone());
+        tokio::spawn(async move {
+            client.set_nodelay(true)?;
+            let (link, server) = dialing.await?;
+            link.run(client, server).await;
+            io::Result::Ok(())
+        });
+    }
+}

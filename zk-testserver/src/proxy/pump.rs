@@ -1,0 +1,237 @@
+//! Moves the frames of one connection.
+
+use std::collections::VecDeque;
+use std::future::pending;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+use zk_proto::frame;
+
+use super::rule::Subject;
+use super::state::{Direction, Signals, State, Verdict};
+use super::{Shared, Upstream};
+
+/// A longer frame is passed on unread. The first bytes of TLS and of four letter words read as longer.
+pub(super) const MAX_FRAME: usize = 256 << 20;
+/// With this much waiting in one direction, the proxy stops reading, as a full socket buffer would.
+const MAX_WAITING: usize = 8 << 20;
+const READ_BUFFER: usize = 32 << 10;
+
+/// A connection's entry in the state, which goes when this does.
+pub(super) struct Link {
+    shared: Arc<Shared>,
+    id: u64,
+    signals: Arc<Signals>,
+}
+
+impl Link {
+    pub(super) async fn dial(shared: Arc<Shared>, upstream: Arc<str>) -> io::Result<(Self, Upstream)> {
+        let (id, signals) = shared.state.lock().admit(&upstream).ok_or(io::ErrorKind::ConnectionRefused)?;
+        let link = Self { shared, id, signals };
+        let dialed = (link.shared.dial)(upstream.to_string()).await;
+        let is_silent = link.shared.state.lock().connections.get(&id).is_some_and(|open| open.is_silent);
+        match dialed {
+            // Silence hides a dead server too.
+            Err(_) if is_silent => Ok((link, Box::new(tokio::io::empty()))),
+            dialed => Ok((link, dialed?)),
+        }
+    }
+
+    pub(super) async fn run(self, client: impl AsyncRead + AsyncWrite, server: Upstream) {
+        let ((from_client, to_client), (from_server, to_server)) =
+            (tokio::io::split(client), tokio::io::split(server));
+        tokio::select! {
+            biased;
+            () = self.signals.cut.cancelled() => {}
+            () = Lane::new(&self, Direction::ToServer).run(from_client, to_server) => {}
+            () = Lane::new(&self, Direction::ToClient).run(from_server, to_client) => {}
+        }
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.shared.state.lock().connections.remove(&self.id);
+    }
+}
+
+struct Waiting {
+    /// With its length prefix.
+    bytes: Bytes,
+    subject: Subject,
+    arrived: Instant,
+    held_until: Option<CancellationToken>,
+}
+
+/// What keeps a lane's next frame, or the end of its stream, from going on.
+enum Obstacle {
+    /// Nothing is waiting, or only a change of conditions can help.
+    Idle,
+    Delay(Duration),
+    Hold(CancellationToken),
+    /// Nothing: the stream is over.
+    Ended,
+}
+
+/// One direction of a connection.
+struct Lane<'a> {
+    link: &'a Link,
+    direction: Direction,
+    input: BytesMut,
+    waiting: VecDeque<Waiting>,
+    waiting_bytes: usize,
+    output: BytesMut,
+    needs_flush: bool,
+    saw_handshake: bool,
+    source_ended: bool,
+    is_cut: bool,
+}
+
+impl<'a> Lane<'a> {
+    fn new(link: &'a Link, direction: Direction) -> Self {
+        Self {
+            link,
+            direction,
+            input: BytesMut::new(),
+            waiting: VecDeque::new(),
+            waiting_bytes: 0,
+            output: BytesMut::new(),
+            needs_flush: false,
+            saw_handshake: false,
+            source_ended: false,
+            is_cut: false,
+        }
+    }
+
+    /// Returns when the whole connection is over.
+    async fn run(mut self, mut source: impl AsyncRead + Unpin, mut sink: impl AsyncWrite + Unpin) {
+        let link = self.link;
+        loop {
+            let obstacle = self.advance(&mut link.shared.state.lock());
+            if matches!(obstacle, Obstacle::Ended) && !self.needs_flush {
+                break;
+            }
+            let has_room = self.waiting_bytes + self.output.len() < MAX_WAITING;
+            if self.input.capacity() - self.input.len() < READ_BUFFER / 8 {
+                self.input.reserve(READ_BUFFER);
+            }
+            tokio::select! {
+                biased;
+                () = deliver(&mut sink, &mut self.output), if self.needs_flush => self.needs_flush = false,
+                () = link.signals.changed[self.direction as usize].notified() => {}
+                () = obstacle.cleared() => {}
+                read = source.read_buf(&mut self.input), if has_room && !self.source_ended => match read {
+                    Ok(1..) => self.take_frames(&mut link.shared.state.lock()),
+                    Ok(0) | Err(_) => self.end_source(&mut link.shared.state.lock()),
+                },
+            }
+        }
+        if self.direction == Direction::ToServer && !self.is_cut {
+            // The client may have closed only its sending half. The server ends the connection.
+            let _ = sink.shutdown().await;
+            pending::<()>().await;
+        }
+    }
+
+    fn take_frames(&mut self, state: &mut State) {
+        let (id, arrived) = (self.link.id, Instant::now());
+        while let Some(connection) = state.connections.get_mut(&id).filter(|_| !self.input.is_empty()) {
+            let length = frame::peek_length(&self.input, MAX_FRAME);
+            connection.is_opaque |= length.is_err();
+            let (bytes, subject) = match length {
+                _ if connection.is_opaque => (self.input.split().freeze(), Subject::Unknown),
+                Ok(Some(length)) if self.input.len() >= frame::PREFIX + length => {
+                    let bytes = self.input.split_to(frame::PREFIX + length).freeze();
+                    let subject = self.identify(state, bytes.slice(frame::PREFIX..));
+                    (bytes, subject)
+                }
+                _ => return,
+            };
+            self.waiting_bytes += bytes.len();
+            self.waiting.push_back(Waiting { bytes, subject, arrived, held_until: None });
+        }
+    }
+
+    fn identify(&mut self, state: &mut State, body: Bytes) -> Subject {
+        if std::mem::replace(&mut self.saw_handshake, true) {
+            return state.observe(self.link.id, self.direction, body).unwrap_or(Subject::Unknown);
+        }
+        // A copy, or the session's password would pin the whole read buffer.
+        state.observe_handshake(self.link.id, self.direction, Bytes::copy_from_slice(&body));
+        Subject::Handshake
+    }
+
+    fn end_source(&mut self, state: &mut State) {
+        self.source_ended = true;
+        let Some(connection) = state.connections.get_mut(&self.link.id) else { return };
+        if self.direction == Direction::ToServer {
+            connection.has_client = false;
+            // What a client sent into the silence and then gave up on never arrives.
+            connection.is_damaged |= connection.is_silent;
+        }
+    }
+
+    /// Moves every frame that may go on to the output.
+    fn advance(&mut self, state: &mut State) -> Obstacle {
+        while !self.is_cut {
+            let Some(connection) = state.connections.get(&self.link.id) else { break };
+            if connection.is_silent {
+                return Obstacle::Idle;
+            }
+            let conditions = state.conditions(&connection.upstream);
+            let Some(next) = self.waiting.front_mut() else {
+                let ends = self.source_ended && !conditions.loses[self.direction as usize];
+                return if ends { Obstacle::Ended } else { Obstacle::Idle };
+            };
+            if let Some(released) = next.held_until.as_ref().filter(|released| !released.is_cancelled()) {
+                return Obstacle::Hold(released.clone());
+            }
+            if state.expiries_running > 0 && matches!(next.subject, Subject::Handshake) {
+                return Obstacle::Idle;
+            }
+            if !conditions.delay.is_zero() {
+                let left = conditions.delay.saturating_sub(next.arrived.elapsed());
+                if !left.is_zero() {
+                    return Obstacle::Delay(left);
+                }
+            }
+            match state.judge(self.link.id, self.direction, &next.subject, next.held_until.is_some()) {
+                Verdict::HoldUntil(released) => {
+                    next.held_until = Some(released);
+                    continue;
+                }
+                Verdict::Pass => {
+                    self.output.extend_from_slice(&next.bytes);
+                    self.needs_flush = true;
+                }
+                Verdict::Discard => {}
+                Verdict::Cut => self.is_cut = true,
+            }
+            self.waiting_bytes -= next.bytes.len();
+            self.waiting.pop_front();
+        }
+        Obstacle::Ended
+    }
+}
+
+impl Obstacle {
+    async fn cleared(self) {
+        match self {
+            Self::Idle | Self::Ended => pending().await,
+            Self::Delay(left) => sleep(left).await,
+            Self::Hold(released) => released.cancelled().await,
+        }
+    }
+}
+
+/// A peer that has gone gets nothing. The other lane, which reads from it, sees that it has.
+async fn deliver(sink: &mut (impl AsyncWrite + Unpin), output: &mut BytesMut) {
+    if sink.write_all_buf(output).await.is_err() || sink.flush().await.is_err() {
+        output.clear();
+    }
+}

@@ -1,0 +1,5 @@
+//! The launcher for Apache ZooKeeper.
+
+mod ensemble;
+mod java;
+mod standalone;
