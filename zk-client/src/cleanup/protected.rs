@@ -1,0 +1,173 @@
+//! Nodes with a unique name, which can be found after a lost reply and removed after a lost caller.
+
+use smallvec::smallvec;
+use zk_proto::{ANY_VERSION, ErrorCode, Request, Response, path};
+
+use super::{Progress, Task, submit};
+use crate::retry::Call;
+use crate::scope::ServerPath;
+use crate::session::{Failure, Flight, Reply, Terms, Ticket};
+use crate::shared::Command;
+use crate::{Client, Created, ErrorKind, Pending, Result};
+
+/// The owner of a node whose name starts with Curator's protection prefix, `_c_<uuid>-`. For recipes that send
+/// the create themselves, in a [`Pipeline`](crate::Pipeline) or [`Transaction`](crate::Transaction).
+///
+/// Make it before the create is sent. Dropping it deletes the node in the background, through any outage, even
+/// if the create was never answered. Once the node is [confirmed](Self::confirm), that delete goes out ahead of
+/// every later call.
+#[derive(Debug)]
+#[must_use = "dropping it deletes the node"]
+pub struct ProtectedNode {
+    client: Client,
+    path: ServerPath,
+    state: State,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum State {
+    /// The node may exist, with a counter after `path`.
+    Unconfirmed,
+    Confirmed,
+    Disarmed,
+}
+
+impl Client {
+    /// Gives the last segment of `path` a new protection prefix. Nothing is sent.
+    pub fn protected_node(&self, path: impl AsRef<str>) -> Result<ProtectedNode> {
+        let scope = &self.0.scope;
+        scope.resolve_new("create", path.as_ref(), true)?;
+        let (parent, name) = path::split(path.as_ref());
+        let path =
+            scope.resolve("create", &path::child(parent, &format!("_c_{}-{name}", self.unique_id())))?;
+        Ok(ProtectedNode { client: self.detached(), path, state: State::Unconfirmed })
+    }
+}
+
+impl ProtectedNode {
+    /// The path to create; once the node is confirmed, its path.
+    pub fn path(&self) -> &str {
+        self.client.0.scope.strip(&self.path).unwrap_or(&self.path)
+    }
+
+    pub(crate) fn server_path(&self) -> &ServerPath {
+        &self.path
+    }
+
+    /// Notes the path that the create returned, which saves a search when the node is deleted.
+    /// A path that is not this node's is ignored.
+    pub fn confirm(&mut self, created_path: &str) {
+        if created_path.starts_with(self.path())
+            && let Ok(path) = self.client.0.scope.resolve("create", created_path)
+        {
+            (self.path, self.state) = (path, State::Confirmed);
+        }
+    }
+
+    /// Looks for the node after a create whose outcome is unknown, and confirms it if it is there.
+    /// `None` is final: the create will not be applied later. `client` is the view whose deadline and retries
+    /// apply.
+    ///
+    /// # Cancel safety
+    /// Dropping the future has no effect.
+    pub async fn find(&mut self, client: &Client) -> Result<Option<Created>> {
+        let path = self.path.clone();
+        self.find_in(&mut Call::new(client, "find", Some(&path))).await
+    }
+
+    pub(crate) async fn find_in(&mut self, call: &mut Call<'_>) -> Result<Option<Created>> {
+        call.terms.needs_quorum = true;
+        let Some(path) = search(call, &self.path).await?.pop() else { return Ok(None) };
+        match call.read(&Request::Exists { path: path.clone(), watch: false }).await?.result {
+            Ok(Response::Stat(stat)) => {
+                let path = self.client.0.scope.user_path(path);
+                self.confirm(&path);
+                Ok(Some(Created { path, stat }))
+            }
+            Err(ErrorCode::NoNode) => Ok(None),
+            Err(code) => Err(call.refused(code)),
+            Ok(_) => Err(call.error(ErrorKind::BadReply)),
+        }
+    }
+
+    /// Lets go of the node without deleting it: it is to stay, or is known not to exist.
+    pub fn forget(mut self) {
+        self.state = State::Disarmed;
+    }
+
+    /// Starts to delete the node now, as dropping does, and gives a future of whether it was there.
+    /// `client` is the view whose deadline and retries bound that wait.
+    ///
+    /// # Cancel safety
+    /// The delete goes on if the future is dropped or gives up.
+    pub fn delete(mut self, client: &Client) -> Pending<bool> {
+        let (progress, client, path) = (self.start_removal(), client.clone(), self.path.clone());
+        Box::pin(async move { progress.wait(&client, &path).await })
+    }
+
+    fn start_removal(&mut self) -> Progress {
+        let confirmed = std::mem::replace(&mut self.state, State::Disarmed) == State::Confirmed;
+        let first_try = confirmed.then(|| {
+            let terms = Terms { cleanup: true, ..Terms::default() };
+            let (flight, ticket) = Flight::new(smallvec![delete(&self.path)], terms);
+            self.client.shared().post(Command::Send(flight));
+            ticket
+        });
+        submit(&self.client, self.path.clone(), Task::Protected(Removal { confirmed, first_try }))
+    }
+}
+
+impl Drop for ProtectedNode {
+    fn drop(&mut self) {
+        if self.state != State::Disarmed {
+            self.start_removal();
+        }
+    }
+}
+
+fn delete(path: &str) -> Request {
+    Request::Delete { path: path.to_owned(), version: ANY_VERSION }
+}
+
+/// The paths of the nodes whose own start with `prefix`.
+async fn search(call: &mut Call<'_>, prefix: &str) -> Result<Vec<String>> {
+    let (parent, start) = path::split(prefix);
+    match call.read(&Request::GetChildren { path: parent.to_owned(), watch: false }).await?.result {
+        Ok(Response::Names(names)) => Ok(names
+            .iter()
+            .filter(|name| name.starts_with(start))
+            .map(|name| path::child(parent, name))
+            .collect()),
+        Err(ErrorCode::NoNode) => Ok(Vec::new()),
+        Err(code) => Err(call.refused(code)),
+        Ok(_) => Err(call.error(ErrorKind::BadReply)),
+    }
+}
+
+/// No later node can have this name, so deleting it again does no harm.
+pub(super) struct Removal {
+    confirmed: bool,
+    first_try: Option<Ticket>,
+}
+
+impl Removal {
+    pub(super) async fn try_once(&mut self, call: &mut Call<'_>, path: &str) -> Result<bool> {
+        let answers = match self.first_try.take() {
+            Some(ticket) => ticket.answers.await.map_err(|_| call.failed(Failure::Closed))?,
+            None if self.confirmed => call.fly(&[delete(path)], true).await?,
+            None => {
+                let deletes: Vec<_> = search(call, path).await?.iter().map(|path| delete(path)).collect();
+                call.fly(&deletes, true).await?
+            }
+        };
+        answers.into_iter().try_fold(false, |deleted, answer| match answer {
+            Ok(Reply { result: Ok(_), .. }) => Ok(true),
+            Ok(Reply { result: Err(ErrorCode::NoNode), .. }) => Ok(deleted),
+            Ok(Reply { result: Err(code), .. }) => Err(call.refused(code)),
+            Err(failure) => {
+                call.in_doubt = matches!(failure, Failure::Lost { .. });
+                Err(call.failed(failure))
+            }
+        })
+    }
+}

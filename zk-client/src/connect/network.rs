@@ -1,0 +1,63 @@
+//! From a host's name to a stream of bytes.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::{fmt, io};
+
+use futures::future::BoxFuture;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+
+use super::Host;
+
+/// What a connection runs over.
+pub(crate) trait Transport: AsyncRead + AsyncWrite + Unpin + Send {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Transport for T {}
+
+type Resolver = dyn Fn(String, u16) -> BoxFuture<'static, io::Result<Vec<SocketAddr>>> + Send + Sync;
+type Dialer = dyn Fn(String) -> BoxFuture<'static, io::Result<Box<dyn Transport>>> + Send + Sync;
+
+/// The user's replacements for name resolution and TCP.
+#[derive(Clone, Default)]
+pub(crate) struct Network {
+    pub(crate) resolver: Option<Arc<Resolver>>,
+    pub(crate) dialer: Option<Arc<Dialer>>,
+}
+
+/// One address of a host.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Endpoint {
+    pub(crate) host: Host,
+    pub(crate) address: String,
+}
+
+impl Network {
+    pub(super) async fn resolve(&self, host: &Host) -> io::Result<Vec<Endpoint>> {
+        let endpoint = |address: &dyn ToString| Endpoint { host: host.clone(), address: address.to_string() };
+        let addresses = match (&self.resolver, &self.dialer) {
+            (Some(resolve), _) => resolve(host.name.clone(), host.port).await?,
+            (None, Some(_)) => return Ok(vec![endpoint(host)]),
+            (None, None) => tokio::net::lookup_host((host.name.as_str(), host.port)).await?.collect(),
+        };
+        if addresses.is_empty() {
+            return Err(io::Error::other("the name has no address"));
+        }
+        Ok(addresses.iter().map(|address| endpoint(address)).collect())
+    }
+
+    pub(super) async fn dial(&self, endpoint: &Endpoint) -> io::Result<Box<dyn Transport>> {
+        if let Some(dial) = &self.dialer {
+            return dial(endpoint.address.clone()).await;
+        }
+        let stream = TcpStream::connect(&endpoint.address).await?;
+        stream.set_nodelay(true)?;
+        Ok(Box::new(stream))
+    }
+}
+
+impl fmt::Debug for Network {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Network").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,98 @@
+//! Deleting all that is below a node, in as many round trips as the tree is deep.
+
+use zk_proto::{ANY_VERSION, ErrorCode, MultiOp, MultiResult, Request, Response, path};
+
+use crate::retry::Call;
+use crate::session::{Answer, Batching, Reply};
+use crate::{ErrorKind, Result};
+
+const LISTINGS_PER_FLIGHT: usize = 4096;
+
+/// One transaction costs a server far less than its deletes would alone, but holds up its other clients.
+const DELETES_PER_MULTI: usize = 256;
+const MULTIS_PER_FLIGHT: usize = 16;
+
+/// At least the bytes of a multi that are no entry's, and of an entry that are not its path.
+const OVERHEAD: usize = 17;
+
+/// Deletes the descendants that it finds. Rivals may add or remove some meanwhile, so the caller tries the node
+/// itself and comes back.
+pub(crate) async fn delete_descendants(call: &mut Call<'_>, root: &str) -> Result<()> {
+    let mut paths = list_descendants(call, root).await?;
+    paths.reverse();
+    let batches = split_into_multis(&paths, call.client.max_request_size());
+    for flight in batches.chunks(MULTIS_PER_FLIGHT) {
+        let delete = |path: &String| MultiOp::Delete { path: path.clone(), version: ANY_VERSION };
+        let multis: Vec<_> =
+            flight.iter().map(|batch| Request::Multi(batch.iter().map(delete).collect())).collect();
+        let answers = call.fly(&multis, true).await?;
+        let failed = flight.iter().zip(answers).filter(|(_, answer)| !is_applied(answer));
+        let one_by_one: Vec<_> = failed
+            .flat_map(|(batch, _)| *batch)
+            .map(|path| Request::Delete { path: path.clone(), version: ANY_VERSION })
+            .collect();
+        for (request, answer) in one_by_one.iter().zip(call.fly(&one_by_one, true).await?) {
+            if let Ok(Reply { result: Err(code), .. }) = answer
+                && !matches!(code, ErrorCode::NoNode | ErrorCode::NotEmpty)
+            {
+                return Err(call.client.0.scope.error("delete", request.path(), ErrorKind::Refused(code)));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn is_applied(answer: &Answer) -> bool {
+    matches!(answer, Ok(Reply { result: Ok(Response::Multi(entries)), .. }) if entries.first() == Some(&MultiResult::Deleted))
+}
+
+/// Every descendant, each after its parent.
+async fn list_descendants(call: &mut Call<'_>, root: &str) -> Result<Vec<String>> {
+    call.terms.batching = Batching::DataAndListings;
+    let mut paths = vec![root.to_owned()];
+    let mut listed = 0;
+    while listed < paths.len() {
+        let next = paths.iter().skip(listed).take(LISTINGS_PER_FLIGHT);
+        let listings: Vec<_> =
+            next.map(|path| Request::GetChildren { path: path.clone(), watch: false }).collect();
+        listed += listings.len();
+        for (request, answer) in listings.iter().zip(call.fly(&listings, false).await?) {
+            let parent = request.path().unwrap_or(root);
+            match answer.map_err(|failure| call.failed(failure))?.result {
+                Ok(Response::Names(names)) => {
+                    paths.extend(names.iter().map(|name| path::child(parent, name)))
+                }
+                Err(ErrorCode::NoNode) => {}
+                // Deleting takes no right to read, so only children that stay hidden are an obstacle.
+                Err(ErrorCode::NoAuth) if parent != root && delete_if_leaf(call, parent).await? => {}
+                Err(code) => {
+                    return Err(call.client.0.scope.error("delete", Some(parent), ErrorKind::Refused(code)));
+                }
+                Ok(_) => return Err(call.error(ErrorKind::BadReply)),
+            }
+        }
+    }
+    paths.remove(0);
+    Ok(paths)
+}
+
+/// Whether the node is gone.
+async fn delete_if_leaf(call: &mut Call<'_>, path: &str) -> Result<bool> {
+    let answer =
+        call.fly(&[Request::Delete { path: path.to_owned(), version: ANY_VERSION }], true).await?.pop();
+    Ok(matches!(answer, Some(Ok(Reply { result: Ok(_) | Err(ErrorCode::NoNode), .. }))))
+}
+
+fn split_into_multis(mut paths: &[String], max_request_size: usize) -> Vec<&[String]> {
+    let mut batches = Vec::new();
+    while !paths.is_empty() {
+        let sizes = paths.iter().take(DELETES_PER_MULTI).scan(OVERHEAD, |size, path| {
+            *size += OVERHEAD + path.len();
+            Some(*size)
+        });
+        let (batch, rest) = paths.split_at(sizes.take_while(|size| *size <= max_request_size).count().max(1));
+        batches.push(batch);
+        paths = rest;
+    }
+    batches
+}

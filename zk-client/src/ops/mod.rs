@@ -1,0 +1,23 @@
+//! The operations: one builder for each, and ways to send several together.
+
+mod acl;
+mod create;
+mod decode;
+mod delete;
+mod delete_tree;
+mod op;
+mod parents;
+mod pipeline;
+mod read;
+mod set_data;
+mod transaction;
+
+pub use acl::SetAclBuilder;
+pub use create::CreateBuilder;
+pub use delete::DeleteBuilder;
+pub(crate) use delete_tree::delete_descendants;
+pub use op::{Op, OpResult};
+pub use pipeline::{Pipeline, Replies, Slot};
+pub use read::ReadBuilder;
+pub use set_data::SetDataBuilder;
+pub use transaction::Transaction;

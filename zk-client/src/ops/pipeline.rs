@@ -1,0 +1,245 @@
+//! Several requests in one round trip.
+
+use std::fmt;
+use std::ops::Range;
+
+use zk_proto::{CreateMode, MultiOp, Request, Response};
+
+use super::decode::{self, Decoded};
+use super::{op, parents, transaction};
+use crate::retry::{Call, failure_kind};
+use crate::session::{Answer, Batching, Failure, Reply};
+use crate::{
+    Client, Created, Error, ErrorKind, IntoData, Op, OpResult, Pending, ReadBuilder, Result, Transaction,
+};
+
+const MAX_REQUESTS: usize = 100_000;
+
+/// Requests that go out together and run in order, each succeeding or failing by itself; from
+/// [`Client::pipeline`]. It holds at most 100,000.
+///
+/// It is sent again only as a whole, and only while none of its writes can have run. Otherwise each unanswered
+/// write has an [unknown outcome](Error::is_outcome_unknown), which any later read on this client can settle:
+/// such a write is never applied after that read. No parents or namespace are made unasked.
+///
+/// ```no_run
+/// # async fn run(client: zk_client::Client) -> zk_client::Result<()> {
+/// let mut pipeline = client.pipeline();
+/// let created = pipeline.create("/jobs/job-", "spec", zk_client::CreateMode::PersistentSequential);
+/// let listed = pipeline.read(client.get_children(), "/jobs");
+/// let mut replies = pipeline.send().await?;
+/// println!("{} is one of {}", replies.take(created)?.path, replies.take(listed)?.len());
+/// # Ok(()) }
+/// ```
+#[derive(Debug)]
+#[must_use = "call send to run it"]
+pub struct Pipeline {
+    client: Client,
+    requests: Vec<Request>,
+    /// The first request that could not be made, which fails the whole.
+    invalid: Option<Error>,
+}
+
+type Conclude<T> = dyn FnOnce(&[Request], Vec<Answer>) -> Result<T> + Send + Sync;
+
+/// The claim to one result of a [`Pipeline`]; hand it to [`Replies::take`].
+pub struct Slot<T> {
+    positions: Range<usize>,
+    conclude: Box<Conclude<T>>,
+}
+
+/// The results of a [`Pipeline`]. Dropping it removes the watches that were not taken.
+#[derive(Debug)]
+pub struct Replies {
+    requests: Vec<Request>,
+    answers: Vec<Option<Answer>>,
+}
+
+impl Client {
+    /// Starts a pipeline.
+    pub fn pipeline(&self) -> Pipeline {
+        Pipeline { client: self.clone(), requests: Vec::new(), invalid: None }
+    }
+}
+
+/// One answer of many, as its caller's result.
+pub(super) fn conclude<T>(
+    client: &Client,
+    operation: &'static str,
+    request: &Request,
+    answer: Answer,
+    decode: impl FnOnce(&Client, &Request, Reply) -> Decoded<T>,
+) -> Result<T> {
+    let in_doubt = request.is_write() && matches!(answer, Err(Failure::Lost { .. } | Failure::TooLarge(_)));
+    let decoded = answer
+        .map_err(|failure| failure_kind(client.shared(), failure))
+        .and_then(|reply| decode(client, request, reply));
+    decoded.map_err(|kind| {
+        let error = client.0.scope.error(operation, request.path(), kind);
+        if in_doubt { error.with_outcome_unknown() } else { error }
+    })
+}
+
+fn misuse(problem: &str) -> Error {
+    Error::new("pipeline", None, op::invalid(problem))
+}
+
+fn foreign_slot() -> Error {
+    misuse("the slot is from another pipeline")
+}
+
+fn response(_: &Client, _: &Request, reply: Reply) -> Decoded<Response> {
+    reply.result.map_err(ErrorKind::Refused)
+}
+
+impl Pipeline {
+    fn push<T>(
+        &mut self,
+        requests: Result<impl IntoIterator<Item = Request>>,
+        conclude: impl FnOnce(&[Request], Vec<Answer>) -> Result<T> + Send + Sync + 'static,
+    ) -> Slot<T> {
+        let start = self.requests.len();
+        match requests {
+            Ok(requests) => self.requests.extend(requests),
+            Err(error) => drop(self.invalid.get_or_insert(error)),
+        }
+        Slot { positions: start..self.requests.len(), conclude: Box::new(conclude) }
+    }
+
+    /// `client` is the view whose namespace the request is in.
+    fn push_one<T>(
+        &mut self,
+        client: Client,
+        request: Result<Request>,
+        conclude: impl FnOnce(&Client, &Request, Answer) -> Result<T> + Send + Sync + 'static,
+    ) -> Slot<T> {
+        let request = if client.shares_session_with(&self.client) {
+            request
+        } else {
+            Err(misuse("a request is from another client"))
+        };
+        self.push(request.map(|request| [request]), move |requests, mut answers| {
+            let (request, answer) = requests.first().zip(answers.pop()).ok_or_else(foreign_slot)?;
+            conclude(&client, request, answer)
+        })
+    }
+
+    /// Adds any read, such as `client.get_data().watched()`.
+    pub fn read<T: Send + 'static>(&mut self, read: ReadBuilder<T>, path: impl AsRef<str>) -> Slot<T> {
+        let request = read.prepare(path.as_ref());
+        let ReadBuilder { client, operation, decode, .. } = read;
+        self.push_one(client, request, move |client, request, answer| {
+            conclude(client, operation, request, answer, decode)
+        })
+    }
+
+    /// Adds the create of a node with the default ACL.
+    pub fn create(&mut self, path: impl AsRef<str>, data: impl IntoData, mode: CreateMode) -> Slot<Created> {
+        let request = Op::create(path, data).with_mode(mode).prepare(&self.client).map(alone);
+        self.push_one(self.client.clone(), request, |client, request, answer| {
+            conclude(client, "create", request, answer, decode::created)
+        })
+    }
+
+    /// Adds any write.
+    pub fn write(&mut self, op: Op) -> Slot<OpResult> {
+        let op = op.prepare(&self.client);
+        let operation = op.as_ref().map_or("pipeline", op::operation_name);
+        self.push_one(self.client.clone(), op.map(alone), move |client, request, answer| {
+            match conclude(client, operation, request, answer, response)? {
+                Response::Created(path, stat) => {
+                    Ok(OpResult::Created { path: client.0.scope.user_path(path), stat: Some(stat) })
+                }
+                Response::Stat(stat) => Ok(OpResult::DataSet(stat)),
+                Response::Empty => Ok(OpResult::Deleted),
+                check => transaction::conclude(client, request, 0, check).map(|_| OpResult::Checked),
+            }
+        })
+    }
+
+    /// Adds a transaction.
+    pub fn transaction(&mut self, transaction: Transaction) -> Slot<Vec<OpResult>> {
+        let client = transaction.client.clone();
+        let prepared = transaction.prepare();
+        let required = prepared.as_ref().map_or(0, |(_, required)| *required);
+        self.push_one(client, prepared.map(|(request, _)| request), move |client, request, answer| {
+            transaction::conclude(
+                client,
+                request,
+                required,
+                conclude(client, "transaction", request, answer, response)?,
+            )
+        })
+    }
+
+    /// Adds the creates that make any missing ancestors of `path`, the namespace included, as containers.
+    ///
+    /// The result is an error where trying again cannot help, as without permission. It is no proof that the
+    /// parent exists, since an empty container can vanish at any time.
+    pub fn create_parent_containers(&mut self, path: impl AsRef<str>) -> Slot<()> {
+        let client = self.client.clone();
+        let path = client.0.scope.resolve_new("create", path.as_ref(), true);
+        let requests = path.map(|path| parents::requests(&client, &path, CreateMode::Container));
+        self.push(requests, move |requests, answers| {
+            let error = |(request, answer)| {
+                conclude(&client, "create", request, answer, |_, _, reply| Ok(reply.result.err()))
+            };
+            let errors = requests.iter().zip(answers).map(error).collect::<Result<Vec<_>>>()?;
+            let obstacle = requests.last().zip(parents::obstacle(&client, &errors));
+            obstacle.map_or(Ok(()), |(parent, kind)| Err(client.0.scope.error("create", parent.path(), kind)))
+        })
+    }
+
+    /// Sends the requests. An error here without an unknown outcome means that none of the writes ran.
+    ///
+    /// # Cancel safety
+    /// Once the first request has been sent, all its writes may still be applied. Watches are removed.
+    pub fn send(self) -> Pending<Replies> {
+        Box::pin(async move {
+            let Self { client, requests, invalid } = self;
+            let mut call = Call::new(&client, "pipeline", None);
+            if let Some(error) = invalid {
+                return Err(error);
+            }
+            if requests.len() > MAX_REQUESTS {
+                return Err(call.error(ErrorKind::QueueFull { limit: MAX_REQUESTS }));
+            }
+            // A batch that fails is sent again, which reads among writes cannot be.
+            call.terms.batching = if requests.iter().any(Request::is_write) {
+                Batching::Off
+            } else {
+                Batching::DataAndListings
+            };
+            let answers = call.fly(&requests, false).await?.into_iter().map(Some).collect();
+            Ok(Replies { requests, answers })
+        })
+    }
+}
+
+/// The request that runs one operation by itself. A check only exists inside a multi.
+fn alone(op: MultiOp) -> Request {
+    match op {
+        MultiOp::Create(create) => Request::Create(create),
+        MultiOp::SetData { path, data, version } => Request::SetData { path, data, version },
+        MultiOp::Delete { path, version } => Request::Delete { path, version },
+        check => Request::Multi(vec![check]),
+    }
+}
+
+impl Replies {
+    /// Takes one result.
+    pub fn take<T>(&mut self, slot: Slot<T>) -> Result<T> {
+        let answers = self
+            .answers
+            .get_mut(slot.positions.clone())
+            .and_then(|answers| answers.iter_mut().map(Option::take).collect());
+        let (requests, answers) = self.requests.get(slot.positions).zip(answers).ok_or_else(foreign_slot)?;
+        (slot.conclude)(requests, answers)
+    }
+}
+
+impl<T> fmt::Debug for Slot<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Slot").field("positions", &self.positions).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,185 @@
+//! Reads and watches.
+
+use std::fmt;
+
+use zk_proto::{Acl, AddWatchMode, Request, Stat, ZkPath};
+
+use super::decode::{self, Decoder};
+use crate::retry::Call;
+use crate::session::Batching;
+use crate::{Children, Client, NodeData, Pending, Result, Watch, WatchStream};
+
+/// How many reads of [`ReadBuilder::for_paths`] are under way at once.
+const READS_PER_FLIGHT: usize = 4096;
+
+/// A read that gives a `T`. It is tried again, within the retry policy, until it is answered.
+#[must_use = "call for_path to run it"]
+pub struct ReadBuilder<T> {
+    pub(super) client: Client,
+    pub(super) operation: &'static str,
+    request: fn(String) -> Request,
+    pub(super) decode: Decoder<T>,
+}
+
+/// # Reads
+impl Client {
+    fn read<T>(
+        &self,
+        operation: &'static str,
+        request: fn(String) -> Request,
+        decode: Decoder<T>,
+    ) -> ReadBuilder<T> {
+        ReadBuilder { client: self.clone(), operation, request, decode }
+    }
+
+    /// Reads a node's data and stat.
+    pub fn get_data(&self) -> ReadBuilder<NodeData> {
+        self.read("get_data", |path| Request::GetData { path, watch: false }, decode::data)
+    }
+
+    /// Lists the names of a node's children, in no set order.
+    pub fn get_children(&self) -> ReadBuilder<Vec<String>> {
+        self.read("get_children", |path| Request::GetChildren { path, watch: false }, decode::names)
+    }
+
+    /// Reads a node's stat; `None` if it does not exist.
+    pub fn check_exists(&self) -> ReadBuilder<Option<Stat>> {
+        self.read("check_exists", |path| Request::Exists { path, watch: false }, decode::exists)
+    }
+
+    /// Reads a node's ACL and stat.
+    pub fn get_acl(&self) -> ReadBuilder<(Vec<Acl>, Stat)> {
+        self.read("get_acl", |path| Request::GetAcl { path }, decode::acl)
+    }
+
+    /// Counts a node's descendants at every depth.
+    #[doc(alias = "getAllChildrenNumber")]
+    pub fn count_descendants(&self) -> ReadBuilder<usize> {
+        self.read("count_descendants", |path| Request::GetAllChildrenNumber { path }, decode::count)
+    }
+
+    /// Lists this session's ephemeral nodes at or below a path.
+    pub fn get_ephemerals(&self) -> ReadBuilder<Vec<ZkPath>> {
+        self.read("get_ephemerals", |prefix| Request::GetEphemerals { prefix }, decode::ephemerals)
+    }
+
+    /// Waits until the server has caught up with its leader, so that later reads show other clients' writes.
+    pub fn sync(&self) -> ReadBuilder<()> {
+        self.read("sync", |path| Request::Sync { path }, decode::synced)
+    }
+
+    /// Watches a node and its list of children until the stream is dropped. The node need not exist.
+    #[doc(alias = "addWatch")]
+    pub fn watch(&self) -> ReadBuilder<WatchStream> {
+        self.read("watch", |path| Request::AddWatch { path, mode: AddWatchMode::Persistent }, decode::stream)
+    }
+}
+
+impl<T: Send + 'static> ReadBuilder<T> {
+    fn changed<U>(self, request: fn(String) -> Request, decode: Decoder<U>) -> ReadBuilder<U> {
+        ReadBuilder { client: self.client, operation: self.operation, request, decode }
+    }
+
+    pub(super) fn prepare(&self, path: &str) -> Result<Request> {
+        self.client.0.scope.resolve(self.operation, path).map(|path| (self.request)(path.into()))
+    }
+
+    /// Runs the read.
+    ///
+    /// # Cancel safety
+    /// Dropping the future has no effect; any watch that it set is removed.
+    pub fn for_path(self, path: impl AsRef<str>) -> Pending<T> {
+        let request = self.prepare(path.as_ref());
+        Box::pin(async move {
+            let request = request?;
+            let mut call = Call::new(&self.client, self.operation, request.path());
+            let reply = call.read(&request).await?;
+            (self.decode)(&self.client, &request, reply).map_err(|kind| call.error(kind))
+        })
+    }
+
+    /// Runs the read for many paths under one deadline, with a result for each, in order. Unwatched reads of
+    /// data and of names share requests. They are no snapshot: other clients' writes can come between them.
+    ///
+    /// # Cancel safety
+    /// Dropping the future has no effect; any watches that it set are removed.
+    pub fn for_paths(self, paths: impl IntoIterator<Item = impl AsRef<str>>) -> Pending<Vec<Result<T>>> {
+        let mut requests = Vec::new();
+        let mut invalid = Vec::new();
+        for path in paths {
+            invalid.push(self.prepare(path.as_ref()).map(|request| requests.push(request)).err());
+        }
+        Box::pin(async move {
+            let mut call = Call::new(&self.client, self.operation, None);
+            call.terms.batching = Batching::DataAndListings;
+            let mut results = Vec::with_capacity(invalid.len());
+            let mut invalid = invalid.into_iter();
+            for flight in requests.chunks(READS_PER_FLIGHT) {
+                for (request, answer) in flight.iter().zip(call.fly(flight, false).await?) {
+                    results.extend(invalid.by_ref().map_while(|error| error.map(Err)));
+                    results.push(super::pipeline::conclude(
+                        &self.client,
+                        self.operation,
+                        request,
+                        answer,
+                        self.decode,
+                    ));
+                }
+            }
+            results.extend(invalid.flatten().map(Err));
+            Ok(results)
+        })
+    }
+}
+
+impl ReadBuilder<NodeData> {
+    /// Also watches for the node's next write or its deletion. A read that fails sets no watch.
+    pub fn watched(self) -> ReadBuilder<(NodeData, Watch)> {
+        self.changed(
+            |path| Request::GetData { path, watch: true },
+            |client, request, reply| decode::watched(decode::data, client, request, reply),
+        )
+    }
+}
+
+impl ReadBuilder<Option<Stat>> {
+    /// Also watches for the node's creation, next write or deletion.
+    pub fn watched(self) -> ReadBuilder<(Option<Stat>, Watch)> {
+        self.changed(
+            |path| Request::Exists { path, watch: true },
+            |client, request, reply| decode::watched(decode::exists, client, request, reply),
+        )
+    }
+}
+
+impl ReadBuilder<Vec<String>> {
+    /// Also reads the parent's stat.
+    pub fn with_stat(self) -> ReadBuilder<Children> {
+        self.changed(|path| Request::GetChildren2 { path, watch: false }, decode::children)
+    }
+
+    /// Also reads the parent's stat, and watches for the next change to the list or the parent's deletion.
+    /// A read that fails sets no watch.
+    pub fn watched(self) -> ReadBuilder<(Children, Watch)> {
+        self.changed(
+            |path| Request::GetChildren2 { path, watch: true },
+            |client, request, reply| decode::watched(decode::children, client, request, reply),
+        )
+    }
+}
+
+impl ReadBuilder<WatchStream> {
+    /// Watches the node and all its descendants, each for its creation, writes and deletion.
+    pub fn recursive(self) -> Self {
+        self.changed(
+            |path| Request::AddWatch { path, mode: AddWatchMode::PersistentRecursive },
+            decode::stream,
+        )
+    }
+}
+
+impl<T> fmt::Debug for ReadBuilder<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ReadBuilder").field("operation", &self.operation).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,159 @@
+//! Several writes that are applied all or not at all.
+
+use zk_proto::{CreateMode, ErrorCode, MultiOp, MultiResult, Request, Response};
+
+use super::{op, parents};
+use crate::retry::Call;
+use crate::{Client, Error, ErrorKind, IntoData, Op, OpResult, Pending, Result};
+
+/// Writes that are applied all or not at all; from [`Client::transaction`].
+///
+/// If the reply is lost, it goes again only where a node shows that it was not applied. Otherwise the
+/// [outcome is unknown](Error::is_outcome_unknown). All of it must fit in one request.
+#[derive(Debug, Clone)]
+#[must_use = "call commit to run it"]
+pub struct Transaction {
+    pub(super) client: Client,
+    required: Vec<Op>,
+    ops: Vec<Op>,
+}
+
+impl Client {
+    /// Starts a transaction.
+    #[doc(alias = "multi")]
+    pub fn transaction(&self) -> Transaction {
+        Transaction { client: self.clone(), required: Vec::new(), ops: Vec::new() }
+    }
+}
+
+impl Transaction {
+    /// Adds an operation with options.
+    pub fn op(mut self, op: Op) -> Self {
+        self.ops.push(op);
+        self
+    }
+
+    /// Adds several operations.
+    pub fn ops(mut self, ops: impl IntoIterator<Item = Op>) -> Self {
+        self.ops.extend(ops);
+        self
+    }
+
+    /// Creates a persistent node.
+    pub fn create(self, path: impl AsRef<str>, data: impl IntoData) -> Self {
+        self.op(Op::create(path, data))
+    }
+
+    /// Writes a node's data, whatever its version.
+    pub fn set_data(self, path: impl AsRef<str>, data: impl IntoData) -> Self {
+        self.op(Op::set_data(path, data))
+    }
+
+    /// Deletes a node, whatever its version.
+    pub fn delete(self, path: impl AsRef<str>) -> Self {
+        self.op(Op::delete(path))
+    }
+
+    /// Checks that a node has this version.
+    pub fn check(self, path: impl AsRef<str>, version: i32) -> Self {
+        self.op(Op::check(path).with_version(version))
+    }
+
+    /// Commits only while this node exists, and otherwise fails with
+    /// [`RequiredNodeGone`](ErrorKind::RequiredNodeGone). It has no result and takes no index.
+    pub fn requiring(mut self, path: impl AsRef<str>) -> Self {
+        self.required.push(Op::check(path));
+        self
+    }
+
+    /// The request, and how many of its entries are requirements.
+    pub(super) fn prepare(self) -> Result<(Request, usize)> {
+        let required = self.required.len();
+        let prepare = |(position, op): (usize, Op)| {
+            op.prepare(&self.client).map_err(|error| at_position(error, position, required))
+        };
+        let ops =
+            self.required.into_iter().chain(self.ops).enumerate().map(prepare).collect::<Result<_>>()?;
+        Ok((Request::Multi(ops), required))
+    }
+
+    /// Runs the transaction, and returns a result for each operation. An error names the one that failed.
+    ///
+    /// # Cancel safety
+    /// A transaction that was already sent may still be applied.
+    pub fn commit(self) -> Pending<Vec<OpResult>> {
+        let client = self.client.clone();
+        let prepared = self.prepare();
+        Box::pin(async move {
+            let (request, required) = prepared?;
+            let mut call = Call::new(&client, "transaction", None);
+            loop {
+                let result = call.write_settled(&request, false).await?.result;
+                let response = result.map_err(|code| call.refused(code))?;
+                match culprit(&request, &response) {
+                    Some((_, MultiOp::Create(create), ErrorCode::NoNode))
+                        if parents::is_top_of_namespace(&client, &create.path)
+                            && !deletes_namespace(&client, &request) =>
+                    {
+                        Box::pin(parents::create(&mut call, &create.path, CreateMode::Container)).await?;
+                    }
+                    _ => return conclude(&client, &request, required, response),
+                }
+            }
+        })
+    }
+}
+
+/// Then making the namespace again would not help the create that follows.
+fn deletes_namespace(client: &Client, request: &Request) -> bool {
+    let is_its_delete =
+        |op: &MultiOp| matches!(op, MultiOp::Delete { path, .. } if client.0.scope.is_namespace_root(path));
+    matches!(request, Request::Multi(ops) if ops.iter().any(is_its_delete))
+}
+
+fn at_position(error: Error, position: usize, required: usize) -> Error {
+    match position.checked_sub(required) {
+        Some(index) => error.at_index(index),
+        None => error,
+    }
+}
+
+fn culprit<'a>(request: &'a Request, response: &Response) -> Option<(usize, &'a MultiOp, ErrorCode)> {
+    let (Request::Multi(ops), Response::Multi(entries)) = (request, response) else { return None };
+    ops.iter().zip(entries).enumerate().find_map(|(position, (op, entry))| match entry {
+        MultiResult::Failed(Some(code)) => Some((position, op, *code)),
+        _ => None,
+    })
+}
+
+pub(super) fn conclude(
+    client: &Client,
+    request: &Request,
+    required: usize,
+    response: Response,
+) -> Result<Vec<OpResult>> {
+    let scope = &client.0.scope;
+    if let Some((position, op, code)) = culprit(request, &response) {
+        let is_requirement = position < required && code == ErrorCode::NoNode;
+        let kind = if is_requirement { ErrorKind::RequiredNodeGone } else { ErrorKind::Refused(code) };
+        return Err(at_position(
+            scope.error(op::operation_name(op), Some(op.path()), kind),
+            position,
+            required,
+        ));
+    }
+    let result = |entry| match entry {
+        MultiResult::Created(path, stat) => Some(OpResult::Created { path: scope.user_path(path), stat }),
+        MultiResult::DataSet(stat) => Some(OpResult::DataSet(stat)),
+        MultiResult::Deleted => Some(OpResult::Deleted),
+        MultiResult::Checked => Some(OpResult::Checked),
+        _ => None,
+    };
+    let results = match (request, response) {
+        (Request::Multi(ops), Response::Multi(entries)) if ops.len() == entries.len() => {
+            entries.into_iter().skip(required).map(result).collect()
+        }
+        _ => None,
+    };
+    results.ok_or_else(|| Error::new("transaction", None, ErrorKind::BadReply).with_outcome_unknown())
+}

@@ -1,0 +1,112 @@
+//! The state that belongs to one connection.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use zk_proto::OpCode;
+
+use super::anchors::Anchors;
+use crate::clock::Moment;
+use crate::connect::{Credentials, Grant};
+use crate::watch::Interest;
+
+/// Why a frame was sent, which says what to do with its reply.
+#[derive(Debug)]
+pub(super) enum Purpose {
+    Heartbeat,
+    /// A request of the watch registry's.
+    Chore,
+    /// One request of a flight.
+    Single,
+    Watching(Box<Interest>),
+    Auth(Box<Credentials>),
+    /// This many reads of flights.
+    Batch(usize),
+    Close,
+}
+
+impl Purpose {
+    /// How many of the flights' requests the frame holds.
+    pub(super) fn requests(&self) -> usize {
+        match self {
+            Self::Heartbeat | Self::Chore | Self::Close => 0,
+            Self::Single | Self::Watching(_) | Self::Auth(_) => 1,
+            Self::Batch(count) => *count,
+        }
+    }
+}
+
+/// A frame that awaits its reply.
+#[derive(Debug)]
+pub(super) struct Sent {
+    pub(super) xid: i32,
+    pub(super) opcode: OpCode,
+    pub(super) is_write: bool,
+    pub(super) at: Moment,
+    pub(super) purpose: Purpose,
+}
+
+#[derive(Debug)]
+pub(super) struct Link {
+    pub(super) grant: Grant,
+    /// Servers answer in this order.
+    pub(super) in_flight: VecDeque<Sent>,
+    pub(super) anchors: Anchors,
+    pub(super) heartbeat: Heartbeat,
+    /// Unanswered requests that restore watches. The zxid that they refer to holds still meanwhile.
+    pub(super) restoring: usize,
+    /// Bytes of an oversized reply that are still to be discarded.
+    pub(super) discarding: usize,
+    /// How many callers' requests the last read answered.
+    pub(super) just_answered: usize,
+    pub(super) close_sent: bool,
+}
+
+impl Link {
+    pub(super) fn new(grant: Grant, now: Moment, restoring: usize) -> Self {
+        Self {
+            in_flight: VecDeque::new(),
+            anchors: Anchors::new(grant.timeout, grant.asked),
+            heartbeat: Heartbeat { timeout: grant.timeout, due: now, unanswered_since: None, wanted: false },
+            restoring,
+            discarding: 0,
+            just_answered: 0,
+            close_sent: false,
+            grant,
+        }
+    }
+}
+
+/// One heartbeat every T/6, with T the session timeout, and one at a time.
+#[derive(Debug)]
+pub(super) struct Heartbeat {
+    timeout: Duration,
+    due: Moment,
+    unanswered_since: Option<Moment>,
+    /// Somebody waits for a lease, so the next one is due at once.
+    pub(super) wanted: bool,
+}
+
+impl Heartbeat {
+    /// Whether to send one now; if so, it counts as sent.
+    pub(super) fn start(&mut self, now: Moment) -> bool {
+        let start = self.unanswered_since.is_none() && (self.wanted || self.due <= now);
+        if start {
+            (self.due, self.unanswered_since, self.wanted) = (now + self.timeout / 6, Some(now), false);
+        }
+        start
+    }
+
+    pub(super) fn answered(&mut self) {
+        self.unanswered_since = None;
+    }
+
+    /// When to change server: early enough to resume elsewhere before the lease runs out.
+    pub(super) fn gives_up_at(&self, last_contact: Moment) -> Option<Moment> {
+        self.unanswered_since.map(|sent| sent.max(last_contact) + self.timeout / 5)
+    }
+
+    pub(super) fn next_deadline(&self, last_contact: Moment) -> Moment {
+        self.gives_up_at(last_contact).unwrap_or(self.due)
+    }
+}
