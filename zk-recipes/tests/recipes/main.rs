@@ -1,0 +1,1 @@
+//! How the recipes behave, on the server that `ZK_TEST_SERVER` names.
