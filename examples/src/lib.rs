@@ -1,5 +1,10 @@
 //! What the examples share: a server to run on, and a client for it.
 
+#[cfg(doctest)]
+mod manual {
+    include!(concat!(env!("OUT_DIR"), "/manual.rs"));
+}
+
 use std::error::Error;
 
 use zk_client::Client;
