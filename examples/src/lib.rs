@@ -38,7 +38,11 @@ impl Ensemble {
     /// # Cancel safety
     /// Dropping the future closes whatever it had opened.
     pub async fn client(&self) -> Outcome<Client> {
-        Ok(Client::builder().connect_string(&self.connect_string).namespace("rust-examples").connect().await?)
+        Ok(Client::builder()
+            .connect_string(&self.connect_string)
+            .namespace("rust-examples")
+            .connect()
+            .await?)
     }
 
     /// The bundled server, unless the example runs on a real ensemble.

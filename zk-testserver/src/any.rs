@@ -6,10 +6,9 @@ use std::str::FromStr;
 use std::time::Duration;
 use std::{env, io};
 
-use crate::{ApacheServer, TestServer, Version};
+use crate::{ApacheServer, Control, TestServer, Version};
 
 const VARIABLE: &str = "ZK_TEST_SERVER";
-const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
 
 /// A kind of server, as named by `ZK_TEST_SERVER`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -53,6 +52,18 @@ pub struct WatchedPath {
     pub session_id: i64,
 }
 
+impl WatchedPath {
+    /// What [`AnyServer::watches`] gives, for any bundled server or cluster.
+    pub fn on(server: &Control) -> Vec<Self> {
+        Self::distinct(server.watches().into_iter().map(|watch| (watch.session_id, watch.path)))
+    }
+
+    fn distinct(watches: impl IntoIterator<Item = (i64, String)>) -> Vec<Self> {
+        let all = watches.into_iter().map(|(session_id, path)| Self { path, session_id });
+        all.collect::<BTreeSet<_>>().into_iter().collect()
+    }
+}
+
 /// A standalone server of either kind, with what both can do. Dropping it stops it.
 ///
 /// [`start`](Self::start) gives both kinds a 100 ms tick and a container sweep every 100 ms. For other
@@ -66,6 +77,9 @@ pub enum AnyServer {
 }
 
 impl AnyServer {
+    /// How often a server from [`start`](Self::start) deletes emptied containers and expired TTL nodes.
+    pub const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
+
     /// Starts the kind of server that `ZK_TEST_SERVER` names.
     ///
     /// # Cancel safety
@@ -83,11 +97,11 @@ impl AnyServer {
         Ok(match backend {
             Backend::Bundled(version) => {
                 let settings = TestServer::builder().version(version);
-                Self::Bundled(settings.container_sweep_interval(SWEEP_INTERVAL).start().await?)
+                Self::Bundled(settings.container_sweep_interval(Self::SWEEP_INTERVAL).start().await?)
             }
             Backend::Apache => {
                 let settings = ApacheServer::builder().list_child_watches();
-                Self::Apache(settings.container_sweep_interval(SWEEP_INTERVAL).start().await?.into())
+                Self::Apache(settings.container_sweep_interval(Self::SWEEP_INTERVAL).start().await?.into())
             }
         })
     }
@@ -143,17 +157,12 @@ impl AnyServer {
     /// # Cancel safety
     /// It only asks; dropping it changes nothing.
     pub async fn watches(&self) -> io::Result<Vec<WatchedPath>> {
-        let watches: BTreeSet<_> = match self {
-            Self::Bundled(server) => {
-                let all = server.watches().into_iter();
-                all.map(|watch| WatchedPath { path: watch.path, session_id: watch.session_id }).collect()
-            }
+        Ok(match self {
+            Self::Bundled(server) => WatchedPath::on(server),
             Self::Apache(server) => {
-                let all = paths_by_session(&server.four_letter_word("wchc").await?)?.into_iter();
-                all.map(|(session_id, path)| WatchedPath { path, session_id }).collect()
+                WatchedPath::distinct(paths_by_session(&server.four_letter_word("wchc").await?)?)
             }
-        };
-        Ok(watches.into_iter().collect())
+        })
     }
 
     /// How many [`watches`](Self::watches) there are.
