@@ -37,3 +37,22 @@ pub(super) async fn retry_races<T, F: Future<Output = io::Result<T>>>(
     }
     start().await
 }
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn only_a_lost_port_is_tried_again() {
+        for (kind, expected) in [(io::ErrorKind::AddrInUse, ATTEMPTS), (io::ErrorKind::NotFound, 1)] {
+            let tries = Cell::new(0);
+            let outcome = retry_races(|| async {
+                tries.set(tries.get() + 1);
+                io::Result::<()>::Err(kind.into())
+            });
+            assert_eq!((outcome.await.unwrap_err().kind(), tries.get()), (kind, expected));
+        }
+    }
+}

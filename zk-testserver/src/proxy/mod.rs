@@ -160,6 +160,7 @@ impl FaultProxy {
     ///
     /// The proxy resumes each session on its server and closes it, whatever faults are in force. On return the
     /// ephemeral nodes are gone, and a client that reconnects is told that its session has expired.
+    /// It fails if a session's server is down, or has not done so after 30 s.
     ///
     /// # Cancel safety
     /// Dropping the future can leave some sessions alive and their clients disconnected.

@@ -1,9 +1,10 @@
 //! The switch between servers, on the one that `ZK_TEST_SERVER` names.
 
-use zk_proto::{AddWatchMode, CreateMode, Request};
+use zk_proto::{AddWatchMode, Request};
 use zk_testserver::{AnyServer, Backend, Version};
 
-use crate::proxy::peer::{Peer, create_kind};
+use crate::proxy::session_at;
+use crate::wire::{create, ephemeral};
 
 #[test]
 fn the_switch_takes_three_names_and_refuses_others() {
@@ -17,10 +18,10 @@ fn the_switch_takes_three_names_and_refuses_others() {
 #[tokio::test]
 async fn watches_of_every_kind_and_ephemerals_are_listed_and_a_wipe_clears_them() {
     let server = AnyServer::start().await.unwrap();
-    let mut peer = Peer::tcp(server.address()).await;
+    let mut peer = session_at(server.address()).await;
     for request in [
-        create_kind("/child", CreateMode::Persistent),
-        create_kind("/données", CreateMode::Ephemeral),
+        create("/child"),
+        ephemeral("/données"),
         Request::GetChildren { path: "/child".into(), watch: true },
         Request::GetData { path: "/données".into(), watch: true },
         Request::AddWatch { path: "/persistent".into(), mode: AddWatchMode::Persistent },
@@ -31,7 +32,7 @@ async fn watches_of_every_kind_and_ephemerals_are_listed_and_a_wipe_clears_them(
     let watches = server.watches().await.unwrap();
     let paths: Vec<_> = watches.iter().map(|watch| watch.path.as_str()).collect();
     assert_eq!(paths, ["/child", "/données", "/persistent", "/recursive"]);
-    assert!(watches.iter().all(|watch| watch.session_id == peer.hello.session_id));
+    assert!(watches.iter().all(|watch| watch.session_id == peer.id()));
 
     server.stop();
     assert!(peer.is_closed().await);

@@ -45,7 +45,7 @@ pub(crate) fn hello(timeout_ms: i32) -> ConnectRequest {
 }
 
 impl Wire {
-    fn over(stream: impl Stream + 'static) -> Self {
+    pub(crate) fn over(stream: impl Stream + 'static) -> Self {
         let (input, opcodes, events) = Default::default();
         Self { stream: Box::new(stream), input, last_xid: 0, opcodes, events, ticket: hello(0) }
     }

@@ -4,12 +4,13 @@ use std::time::Duration;
 use zk_proto::{Request, Response};
 use zk_testserver::{ApacheEnsemble, ApacheServer};
 
-use crate::proxy::peer::{Peer, create};
+use crate::proxy::session_at;
+use crate::wire::create;
 
 async fn has_synced(member: &ApacheServer, path: &str) -> bool {
-    let mut peer = Peer::tcp(member.address()).await;
+    let mut peer = session_at(member.address()).await;
     peer.call(Request::Sync { path: "/".into() }).await.unwrap();
-    peer.exists(path).await
+    peer.stat(path).await.is_some()
 }
 
 #[tokio::test]
@@ -20,17 +21,17 @@ async fn an_isolated_member_answers_stale_reads_and_commits_nothing() {
     for role in ["/follower", "/leader"] {
         let victim = if role == "/leader" { ensemble.leader().await } else { ensemble.follower().await };
         let victim = victim.unwrap();
-        let mut stranded = Peer::tcp(members[victim].address()).await;
+        let mut stranded = session_at(members[victim].address()).await;
 
         ensemble.isolate(victim).unwrap();
-        assert!(!stranded.exists(role).await);
-        stranded.send(create("/from-the-minority")).await;
+        assert!(stranded.stat(role).await.is_none());
+        stranded.send(&create("/from-the-minority")).await;
         assert!(stranded.is_closed().await);
 
         ensemble.wait_until_serving().await.unwrap();
         let leader = ensemble.leader().await.unwrap();
         assert_ne!(leader, victim);
-        Peer::tcp(members[leader].address()).await.create(role).await;
+        session_at(members[leader].address()).await.ok(create(role)).await;
         assert!(!members[victim].four_letter_word("srvr").await.unwrap().contains("Mode:"));
 
         ensemble.heal();
@@ -51,7 +52,7 @@ async fn reconfig_and_read_only_mode_can_be_turned_on() {
     let ensemble = ApacheServer::builder().reconfig().read_only_mode().start_ensemble().await.unwrap();
     let [survivor, others @ ..] = ensemble.members() else { panic!("no members") };
     let read_config = Request::GetData { path: "/zookeeper/config".into(), watch: false };
-    let config = Peer::tcp(survivor.address()).await.call(read_config).await;
+    let config = session_at(survivor.address()).await.call(read_config).await;
     let Ok(Response::Data(Some(config), _)) = config else { panic!("{config:?}") };
     assert!(String::from_utf8_lossy(&config).contains(&others[0].connect_string()));
     assert!(ensemble.isolate(0).unwrap_err().to_string().contains("reconfig"));

@@ -9,7 +9,8 @@ use tokio::time::timeout;
 use zk_proto::{Request, Response, Secret};
 use zk_testserver::ApacheServer;
 
-use crate::proxy::peer::{Peer, until};
+use crate::proxy::{session_at, until};
+use crate::wire::{Wire, create};
 
 #[tokio::test]
 async fn missing_jars_are_named_with_the_remedy() {
@@ -35,15 +36,15 @@ async fn a_bad_setting_is_reported_in_the_servers_words() {
 #[ignore = "needs Apache ZooKeeper"]
 async fn restarts_keep_the_port_and_keep_or_wipe_the_data() {
     let server = ApacheServer::start().await.unwrap();
-    Peer::tcp(server.address()).await.create("/kept").await;
+    session_at(server.address()).await.ok(create("/kept")).await;
 
     server.stop().await.unwrap();
     assert!(TcpStream::connect(server.address()).await.is_err());
     server.restart().await.unwrap();
-    assert!(Peer::tcp(server.address()).await.exists("/kept").await);
+    assert!(session_at(server.address()).await.stat("/kept").await.is_some());
 
     server.restart_wiped().await.unwrap();
-    assert!(!Peer::tcp(server.address()).await.exists("/kept").await);
+    assert!(session_at(server.address()).await.stat("/kept").await.is_none());
 
     let (address, folder) = (server.address(), server.folder().to_owned());
     drop(server);
@@ -60,7 +61,7 @@ async fn settings_reach_the_server_and_a_pause_freezes_it() {
     assert!(server.folder().starts_with(parent.path()));
     let conf = server.four_letter_word("conf").await.unwrap();
     assert!(conf.contains("tickTime=2000") && conf.contains("minSessionTimeout=4000"), "{conf}");
-    let mut peer = Peer::tcp(server.address()).await;
+    let mut peer = session_at(server.address()).await;
     let challenge = peer.call(Request::Sasl { token: Secret::default() }).await;
     assert!(matches!(challenge, Ok(Response::Sasl(Some(_)))), "{challenge:?}");
 
@@ -91,7 +92,7 @@ async fn a_server_in_a_static_goes_when_its_process_is_killed() {
     let report = BufReader::new(victim.stderr.take().unwrap()).lines().next().unwrap().unwrap();
     let (address, folder) = report.split_once(' ').unwrap();
     assert!(Path::new(folder).exists(), "{report}");
-    let mut held_by_the_jvm = Peer::over(TcpStream::connect(address).await.unwrap());
+    let mut held_by_the_jvm = Wire::over(TcpStream::connect(address).await.unwrap());
 
     victim.kill().unwrap();
     victim.wait().unwrap();

@@ -3,8 +3,8 @@
 use zk_proto::{ErrorCode, MultiOp, OpCode, Request};
 use zk_testserver::{Aftermath, Match};
 
-use super::peer::create;
 use super::{Rig, stalls};
+use crate::wire::{create, exists};
 
 #[tokio::test(start_paused = true)]
 async fn a_lost_request_takes_those_behind_it_and_spares_those_ahead() {
@@ -12,11 +12,11 @@ async fn a_lost_request_takes_those_behind_it_and_spares_those_ahead() {
     let mut peer = rig.peer().await;
     let fault = rig.proxy.lose_request(Match::create().under("/a").nth(2));
     for path in ["/ab", "/a", "/a/lost", "/behind"] {
-        peer.send(create(path)).await;
+        peer.send(&create(path)).await;
     }
     fault.await;
-    while peer.reply().await.is_ok() {}
-    rig.peer().await.create("/later").await;
+    while peer.reply().await.is_some() {}
+    rig.peer().await.ok(create("/later")).await;
     assert_eq!(rig.cluster.paths(), ["/a", "/ab", "/later"]);
 }
 
@@ -25,11 +25,11 @@ async fn a_lost_reply_leaves_the_write_applied_and_earlier_replies_delivered() {
     let rig = Rig::start().await;
     let mut peer = rig.peer().await;
     let fault = rig.proxy.lose_reply(Match::write().path("/b"));
-    peer.send(create("/a")).await;
-    peer.send(create("/b")).await;
-    assert!(peer.reply().await.is_ok());
-    assert_eq!(peer.reply().await, Err(ErrorCode::ConnectionLoss));
-    assert!(fault.has_fired() && rig.peer().await.exists("/b").await);
+    peer.send(&create("/a")).await;
+    peer.send(&create("/b")).await;
+    assert!(peer.outcome().await.is_ok());
+    assert!(peer.is_closed().await);
+    assert!(fault.has_fired() && rig.peer().await.stat("/b").await.is_some());
 }
 
 #[tokio::test(start_paused = true)]
@@ -37,10 +37,11 @@ async fn a_loss_can_be_followed_by_refusal_until_healed() {
     let rig = Rig::start().await;
     let (mut peer, mut bystander) = (rig.peer().await, rig.peer().await);
     rig.proxy.with_aftermath(Aftermath::Refuse).lose_reply(OpCode::Create2);
-    assert_eq!(peer.call(create("/a")).await, Err(ErrorCode::ConnectionLoss));
+    peer.send(&create("/a")).await;
+    assert!(peer.is_closed().await);
     assert!(bystander.is_closed().await && rig.dial(1).await.is_err());
     rig.proxy.heal();
-    assert!(rig.peer().await.exists("/a").await);
+    assert!(rig.peer().await.stat("/a").await.is_some());
 }
 
 #[tokio::test(start_paused = true)]
@@ -49,7 +50,7 @@ async fn a_connection_silenced_by_a_loss_never_carries_another_frame() {
         let rig = Rig::start().await;
         let mut peer = rig.peer().await;
         rig.proxy.with_aftermath(aftermath).lose_request(Match::create());
-        peer.send(create("/lost")).await;
+        peer.send(&create("/lost")).await;
         assert!(stalls(peer.call(create("/behind"))).await);
         assert_eq!(stalls(rig.peer()).await, silences_others);
         rig.proxy.heal();
@@ -63,10 +64,10 @@ async fn a_notification_can_be_lost_while_the_connection_carries_on() {
     let mut peer = rig.peer().await;
     rig.proxy.with_aftermath(Aftermath::CarryOn).lose_notification(|event| event.path == "/a");
     for path in ["/a", "/b"] {
-        peer.call(Request::Exists { path: path.into(), watch: true }).await.unwrap_err();
-        peer.create(path).await;
+        peer.call(exists(path, true)).await.unwrap_err();
+        peer.ok(create(path)).await;
     }
-    assert_eq!(peer.events.iter().map(|event| &event.path).collect::<Vec<_>>(), ["/b"]);
+    assert_eq!(peer.events.iter().map(|(event, _)| &event.path).collect::<Vec<_>>(), ["/b"]);
     assert_eq!(rig.proxy.count(Match::watch()), 2);
 }
 
@@ -75,20 +76,20 @@ async fn a_held_reply_keeps_its_place_until_released() {
     let rig = Rig::start().await;
     let mut peer = rig.peer().await;
     let hold = rig.proxy.hold_reply(Match::create());
-    peer.send(create("/a")).await;
-    peer.send(create("/a")).await;
+    peer.send(&create("/a")).await;
+    peer.send(&create("/a")).await;
     hold.fired().await;
     assert!(stalls(peer.reply()).await && rig.cluster.node("/a").is_some());
     hold.release();
-    assert!(peer.reply().await.is_ok());
-    assert_eq!(peer.reply().await, Err(ErrorCode::NodeExists));
+    assert!(peer.outcome().await.is_ok());
+    assert_eq!(peer.outcome().await, Err(ErrorCode::NodeExists));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_held_request_commits_after_its_client_has_gone() {
     let rig = Rig::start().await;
     let hold = rig.proxy.hold_request(Match::create());
-    rig.peer().await.send(create("/late")).await;
+    rig.peer().await.send(&create("/late")).await;
     let commit = || rig.cluster.wait_until(|server| server.node("/late").is_some());
     assert!(stalls(commit()).await && hold.has_fired());
     assert_eq!(rig.proxy.open_connections(), 0);
@@ -101,13 +102,13 @@ async fn a_fault_spares_earlier_requests_and_heartbeats_and_can_be_withdrawn() {
     let rig = Rig::start().await;
     let mut peer = rig.peer().await;
     let hold = rig.proxy.hold_request(Match::any());
-    peer.send(create("/earlier")).await;
+    peer.send(&create("/earlier")).await;
     hold.fired().await;
     let fault = rig.proxy.lose_reply(Match::write());
     hold.release();
-    peer.reply().await.unwrap();
+    peer.outcome().await.unwrap();
     peer.call(Request::Multi(vec![MultiOp::Check { path: "/".into(), version: -1 }])).await.unwrap();
     rig.proxy.disarm();
-    peer.create("/later").await;
+    peer.ok(create("/later")).await;
     assert!(!fault.has_fired());
 }

@@ -6,20 +6,20 @@ use tokio::time::Instant;
 use zk_proto::{OpCode, Request};
 use zk_testserver::Match;
 
-use super::peer::{Peer, create};
 use super::{Rig, stalls};
+use crate::wire::{create, ephemeral};
 
 #[tokio::test(start_paused = true)]
 async fn silence_holds_frames_back_for_clients_that_wait() {
     let rig = Rig::start().await;
     let (mut patient, mut impatient) = (rig.peer().await, rig.peer().await);
     rig.proxy.silence();
-    impatient.send(create("/abandoned")).await;
+    impatient.send(&create("/abandoned")).await;
     drop(impatient);
     assert!(stalls(patient.call(create("/delayed"))).await);
     assert_eq!(rig.cluster.connection_count(), 2);
     rig.proxy.heal();
-    patient.reply().await.unwrap();
+    patient.outcome().await.unwrap();
     assert_eq!(rig.cluster.paths(), ["/delayed"]);
 }
 
@@ -45,7 +45,7 @@ async fn open_and_new_connections_can_be_struck_apart() {
     assert!(stalls(rig.peer()).await);
     rig.proxy.refuse_new();
     assert!(rig.dial(0).await.is_err());
-    new.create("/a").await;
+    new.ok(create("/a")).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -71,30 +71,30 @@ async fn delays_overlap_and_round_trips_are_counted() {
     let mut peer = rig.peer().await;
     rig.proxy.delay(Duration::from_millis(50));
     let started = Instant::now();
-    peer.send(create("/a")).await;
-    peer.call(create("/b")).await.unwrap();
-    peer.reply().await.unwrap();
-    peer.create("/c").await;
+    peer.send(&create("/a")).await;
+    peer.ok(create("/b")).await;
+    peer.outcome().await.unwrap();
+    peer.ok(create("/c")).await;
     assert_eq!(started.elapsed(), Duration::from_millis(200));
     assert_eq!((rig.proxy.count(Match::any()), rig.proxy.round_trips(Match::any())), (3, 2));
 
     rig.proxy.delay(Duration::MAX);
     assert!(stalls(peer.call(Request::Ping)).await);
     rig.proxy.heal();
-    peer.reply().await.unwrap();
+    peer.outcome().await.unwrap();
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_view_strikes_one_upstream_only() {
     let rig = Rig::start().await;
-    let (mut first, mut second) = (rig.peer().await, Peer::open(rig.dial(1).await.unwrap()).await);
+    let (mut first, mut second) = (rig.peer().await, rig.peer_of(1).await);
     rig.proxy.at(rig.address(0)).refuse();
     assert!(first.is_closed().await && rig.dial(0).await.is_err());
-    second.create("/a").await;
+    second.ok(create("/a")).await;
     assert_eq!(rig.proxy.open_connections(), 1);
     assert_eq!(rig.proxy.at(rig.address(0)).count(Match::create()), 0);
     rig.proxy.heal();
-    assert!(rig.peer().await.exists("/a").await);
+    assert!(rig.peer().await.stat("/a").await.is_some());
 }
 
 #[tokio::test(start_paused = true)]
@@ -108,4 +108,16 @@ async fn the_log_lets_old_requests_go_and_the_totals_do_not() {
     assert_eq!((rig.proxy.count(OpCode::SetData), rig.proxy.total(OpCode::SetData)), (33, 40));
     rig.proxy.clear_log();
     assert!(rig.proxy.requests().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn sessions_on_every_upstream_expire_in_no_time() {
+    let rig = Rig::start().await;
+    let mut owners = [rig.peer_of(1).await, rig.peer_of(2).await];
+    owners[0].ok(ephemeral("/a")).await;
+    rig.proxy.silence();
+    let started = Instant::now();
+    assert_eq!(rig.proxy.expire_sessions().await.unwrap(), 2);
+    assert!(started.elapsed().is_zero() && rig.cluster.sessions().is_empty());
+    rig.cluster.assert_no_leaks();
 }

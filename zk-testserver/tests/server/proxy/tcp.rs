@@ -1,10 +1,11 @@
 //! The proxy over TCP, in front of the server that `ZK_TEST_SERVER` names.
 
 use tokio::net::TcpStream;
-use zk_proto::{CreateMode, ErrorCode, MultiOp, MultiResult, Request, Response};
+use zk_proto::{MultiOp, MultiResult, Request, Response};
 use zk_testserver::{AnyServer, FaultProxy, Match, four_letter_word};
 
-use super::peer::{Peer, create, create_kind, until};
+use super::{session_at, until};
+use crate::wire::{Wire, create, ephemeral};
 
 async fn start() -> (AnyServer, FaultProxy) {
     let server = AnyServer::start().await.unwrap();
@@ -18,7 +19,7 @@ async fn large_frames_and_four_letter_words_pass_and_a_reply_can_be_lost() {
     let address = proxy.addresses()[0];
     assert_eq!(four_letter_word(address, "ruok").await.unwrap(), "imok");
 
-    let mut peer = Peer::tcp(address).await;
+    let mut peer = session_at(address).await;
     let data = Some((0..1_000_000_u32).map(|n| (n % 251) as u8).collect());
     peer.call(Request::SetData { path: "/".into(), data: Option::clone(&data), version: -1 }).await.unwrap();
     let read = Request::MultiRead(vec![MultiOp::GetData { path: "/".into() }; 20]);
@@ -29,9 +30,10 @@ async fn large_frames_and_four_letter_words_pass_and_a_reply_can_be_lost() {
     );
 
     proxy.lose_reply(Match::create());
-    assert_eq!(peer.call(create("/a")).await, Err(ErrorCode::ConnectionLoss));
-    let mut peer = Peer::tcp(address).await;
-    assert!(peer.exists("/a").await);
+    peer.send(&create("/a")).await;
+    assert!(peer.is_closed().await);
+    let mut peer = session_at(address).await;
+    assert!(peer.stat("/a").await.is_some());
     until(|| proxy.open_connections() == 1).await;
     drop(proxy);
     assert!(peer.is_closed().await);
@@ -41,20 +43,19 @@ async fn large_frames_and_four_letter_words_pass_and_a_reply_can_be_lost() {
 async fn sessions_can_be_expired_even_while_their_clients_are_refused() {
     let (server, proxy) = start().await;
     let address = proxy.addresses()[0];
-    let (mut owner, mut bystander) = (Peer::tcp(address).await, Peer::tcp(server.address()).await);
-    owner.call(create_kind("/owned", CreateMode::Ephemeral)).await.unwrap();
-    Peer::tcp(address).await.call(Request::CloseSession).await.unwrap();
+    let (mut owner, mut bystander) = (session_at(address).await, session_at(server.address()).await);
+    owner.call(ephemeral("/owned")).await.unwrap();
+    session_at(address).await.call(Request::CloseSession).await.unwrap();
 
     proxy.refuse();
-    let mut again = Peer::over(TcpStream::connect(address).await.unwrap());
-    assert_eq!(again.shake_hands().await, None);
+    let mut again = Wire::over(TcpStream::connect(address).await.unwrap());
+    assert_eq!(again.handshake(&owner.ticket).await, None);
     assert_eq!(proxy.expire_sessions().await.unwrap(), 1);
-    assert!(!bystander.exists("/owned").await);
+    assert!(bystander.stat("/owned").await.is_none());
 
     proxy.heal();
-    let mut again = Peer::over(TcpStream::connect(address).await.unwrap());
-    again.hello = owner.hello;
-    assert_eq!(again.shake_hands().await, Some(false));
+    let mut again = Wire::over(TcpStream::connect(address).await.unwrap());
+    assert_eq!(again.handshake(&owner.ticket).await.unwrap().timeout_ms, 0);
 }
 
 #[tokio::test]
