@@ -32,6 +32,8 @@ enum Server {
 #[derive(Debug)]
 pub struct Fixture {
     server: Server,
+    /// Also set where the server is in fact its own, so that a mistake shows without Apache.
+    may_be_shared: bool,
     chroot: String,
     next_seed: AtomicU64,
     /// Kept, so that a test may ignore the proxy that it was given.
@@ -43,11 +45,12 @@ impl Fixture {
     pub async fn start() -> Self {
         static APACHE: OnceCell<AnyServer> = OnceCell::const_new();
         static TESTS: AtomicU64 = AtomicU64::new(0);
-        if Self::backend() != Backend::Apache {
-            return Self::dedicated().await;
-        }
-        let server = Server::Shared(APACHE.get_or_init(start_server).await);
-        Self::on(server, format!("/test-{}", TESTS.fetch_add(1, Ordering::Relaxed))).await
+        let server = match Self::backend() {
+            Backend::Apache => Server::Shared(APACHE.get_or_init(start_server).await),
+            Backend::Bundled(_) => Server::Own(start_server().await),
+        };
+        let chroot = format!("/test-{}", TESTS.fetch_add(1, Ordering::Relaxed));
+        Self { may_be_shared: true, ..Self::on(server, chroot).await }
     }
 
     /// A server of its own, which the test may [`stop`](Self::stop), restart or wipe.
@@ -75,7 +78,13 @@ impl Fixture {
     }
 
     async fn on(server: Server, chroot: String) -> Self {
-        let fixture = Self { server, chroot, next_seed: AtomicU64::new(0), proxies: Mutex::default() };
+        let fixture = Self {
+            server,
+            may_be_shared: false,
+            chroot,
+            next_seed: AtomicU64::new(0),
+            proxies: Mutex::default(),
+        };
         fixture.create_root().await;
         fixture
     }
@@ -245,10 +254,7 @@ impl Fixture {
     }
 
     fn own_server(&self) -> Option<&AnyServer> {
-        assert!(
-            !matches!(self.server, Server::Shared(_)),
-            "other tests share this server: use Fixture::dedicated"
-        );
+        assert!(!self.may_be_shared, "on Apache, other tests share this server: use Fixture::dedicated");
         self.socket_server()
     }
 
