@@ -80,6 +80,17 @@ impl Client {
         self.derive(|view| view.shared_retries = Some(Arc::default()))
     }
 
+    /// A view whose calls share one deadline, counted from now, and one retry budget, as the steps of one call
+    /// do. A deadline or budget that this view already has stays in force.
+    #[must_use]
+    pub fn as_one_call(&self) -> Self {
+        self.derive(|view| {
+            let end = crate::clock::after(view.timeout);
+            view.deadline = Some(view.deadline.map_or(end, |deadline| deadline.min(end)));
+            view.shared_retries.get_or_insert_default();
+        })
+    }
+
     /// A view that gives new nodes, parents included, this ACL unless the call names one.
     #[must_use]
     pub fn with_default_acl(&self, acl: impl IntoIterator<Item = Acl>) -> Self {
@@ -103,6 +114,16 @@ impl Client {
     #[must_use]
     pub fn detached(&self) -> Self {
         self.derive(|view| view.owner = None)
+    }
+
+    /// A [detached](Self::detached) view for work that outlives the call that started it: free of this view's
+    /// deadline, session, shared retries and failing fast.
+    #[must_use]
+    pub fn for_background(&self) -> Self {
+        self.derive(|view| {
+            (view.owner, view.deadline) = (None, None);
+            (view.fail_fast, view.session, view.shared_retries) = (false, None, None);
+        })
     }
 
     /// A view for clean-up, which its own loop repeats: one try for each request, and no waiting.
