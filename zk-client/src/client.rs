@@ -93,6 +93,21 @@ impl Client {
         status.session_id.ok_or_else(|| call.error(self.shared().stop_reason()))
     }
 
+    /// Waits for `work` as a call on `path` waits for its reply: within this view's deadline, and within its
+    /// retries while there is no connection. For recipes whose work goes on in the background.
+    ///
+    /// # Cancel safety
+    /// Dropping the future drops `work`.
+    pub async fn wait_for<T>(
+        &self,
+        operation: &'static str,
+        path: &str,
+        work: impl Future<Output = T>,
+    ) -> Result<T> {
+        let path = self.0.scope.resolve(operation, path)?;
+        Call::new(self, operation, Some(&path)).outlast(work).await
+    }
+
     /// Keeps the session's lease renewed for as long as the result lives.
     pub fn lease_keeper(&self) -> LeaseKeeper {
         LeaseKeeper::new(self.shared().clone())

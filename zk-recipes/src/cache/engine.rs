@@ -1,0 +1,163 @@
+//! The task behind a cache. It sets one watch, and then works in rounds: read what is in doubt, publish.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until};
+use zk_client::{Client, ConnectionState, Error, ErrorCode, ErrorKind, LeaseKeeper, Result, RetryPolicy};
+
+use super::CacheBuilder;
+use super::board::{Board, Footing, Wishes};
+use super::builder::Selection;
+use super::feed::Feed;
+use super::reader::{Job, Reader, Reason};
+
+/// How many nodes, and how many unreadable paths, one recheck reads.
+const RECHECK_SIZE: usize = 1024;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
+/// As good as never, and safe to add to an instant.
+const NEVER: Duration = Duration::from_secs(30 * 365 * 86_400);
+
+pub(super) struct Engine {
+    client: Client,
+    selection: Arc<Selection>,
+    reader: Reader,
+    board: Board,
+    wishes: watch::Receiver<Wishes>,
+    keeper: LeaseKeeper,
+    recheck_interval: Option<Duration>,
+    /// Where the next recheck starts among the nodes, and among the unreadable paths.
+    cursors: [String; 2],
+    /// Setbacks since the last round that was finished.
+    setbacks: u32,
+}
+
+impl Engine {
+    pub(super) fn new(settings: CacheBuilder, board: Board, wishes: watch::Receiver<Wishes>) -> Self {
+        let CacheBuilder { client, selection, recheck_interval } = settings;
+        // The caller's deadline is for starting. A failed read is not retried, since the cache must say so first.
+        let client =
+            client.detached().with_deadline(Instant::now() + NEVER).with_timeout(client.session_timeout());
+        let (client, selection) = (client.with_retry_policy(RetryPolicy::none()), Arc::new(selection));
+        Self {
+            reader: Reader::new(client.clone(), selection.clone()),
+            keeper: client.lease_keeper(),
+            cursors: Default::default(),
+            setbacks: 0,
+            client,
+            selection,
+            board,
+            wishes,
+            recheck_interval,
+        }
+    }
+
+    pub(super) async fn run(mut self) {
+        let Err(error) = self.follow().await;
+        if !error.is_closed() {
+            tracing::error!(%error, "a cache has stopped");
+        }
+        self.board.stop_reason = error;
+    }
+
+    async fn follow(&mut self) -> Result<Infallible> {
+        let mut feed = loop {
+            let watch = self.client.watch();
+            let watch = if self.selection.max_depth == 0 { watch } else { watch.recursive() };
+            match watch.for_path(&self.selection.root).await {
+                Ok(events) => break Feed::new(events, self.selection.clone()),
+                Err(error) => self.recover_from(error).await?,
+            }
+        };
+        loop {
+            feed.restart().await?;
+            let Err(error) = self.keep_in_step(&mut feed).await;
+            self.recover_from(error).await?;
+        }
+    }
+
+    /// Gives back an error that will not pass. The first setback costs no pause.
+    async fn recover_from(&mut self, error: Error) -> Result<()> {
+        if !error.is_transient() {
+            return Err(error);
+        }
+        tracing::debug!(%error, "a cache is stale");
+        self.board.mark_stale(error);
+        let schedule = RetryPolicy::bounded_exponential_backoff(FIRST_PAUSE, LONGEST_PAUSE, u32::MAX);
+        if let Some(used) = self.setbacks.checked_sub(1) {
+            sleep(schedule.next_delay(used, Duration::ZERO).unwrap_or(LONGEST_PAUSE)).await;
+        }
+        self.setbacks = self.setbacks.saturating_add(1);
+        Ok(())
+    }
+
+    async fn find_footing(&self, feed: &mut Feed) -> Result<Result<Footing>> {
+        let status = self.client.status();
+        if status.state == Some(ConnectionState::ReadOnly) {
+            let cause = ErrorKind::Refused(ErrorCode::NotReadOnly);
+            return Ok(Err(Error::new("cache", Some(&self.selection.root), cause)));
+        }
+        let lease = feed.during(self.keeper.lease()).await?;
+        feed.lease = Some(lease.clone());
+        Ok(Ok(Footing { connections: status.connections, lease }))
+    }
+
+    /// Reads everything, then follows the changes until one may have been missed.
+    async fn keep_in_step(&mut self, feed: &mut Feed) -> Result<Infallible> {
+        let footing = self.find_footing(feed).await?;
+        let mut refreshed = None;
+        let mut recheck_at = self.next_recheck();
+        loop {
+            // Wishes come first: the events that a caller waits for arrived before its wish.
+            let wishes = *self.wishes.borrow_and_update();
+            feed.drain()?;
+            let mut jobs: Vec<Job> = std::mem::take(&mut feed.dirty).into_iter().collect();
+            let is_refresh = refreshed.replace(wishes.refreshes) != Some(wishes.refreshes);
+            if is_refresh {
+                jobs.clear();
+                self.cursors = Default::default();
+                self.doubt(usize::MAX, &mut jobs);
+            } else if recheck_at <= Instant::now() {
+                self.doubt(RECHECK_SIZE, &mut jobs);
+                recheck_at = self.next_recheck();
+            }
+            feed.during(self.reader.run(jobs)).await?;
+            self.board.publish(&self.reader.content, footing.clone(), wishes.catch_ups);
+            self.setbacks = 0;
+            while feed.dirty.is_empty() {
+                tokio::select! {
+                    biased;
+                    Ok(()) = self.wishes.changed() => break,
+                    () = sleep_until(recheck_at) => break,
+                    advanced = feed.advance() => advanced?,
+                }
+            }
+        }
+    }
+
+    fn next_recheck(&self) -> Instant {
+        Instant::now() + self.recheck_interval.unwrap_or_else(|| self.client.session_timeout() / 2).min(NEVER)
+    }
+
+    /// Adds the next `most` nodes and unreadable paths, and the root if it is missing.
+    fn doubt(&mut self, most: usize, jobs: &mut Vec<Job>) {
+        let (content, root) = (&self.reader.content, &self.selection.root);
+        if content.nodes.len() == 0 && content.unreadable.is_empty() {
+            jobs.push((root.clone(), Reason::Doubt));
+        }
+        let mut add = |paths: &mut dyn Iterator<Item = &str>| {
+            jobs.extend(paths.take(most).map(|path| (path.to_owned(), Reason::Doubt)));
+            paths.next().unwrap_or_default().to_owned()
+        };
+        let [nodes, unreadable] = std::mem::take(&mut self.cursors);
+        self.cursors = [
+            add(&mut content.nodes.iter_from(&nodes).map(|node| node.path())),
+            add(&mut content.unreadable.range(unreadable..).map(|(path, _)| path.as_str())),
+        ];
+    }
+}

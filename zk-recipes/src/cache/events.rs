@@ -1,0 +1,158 @@
+//! What subscribers see. Each keeps the snapshot that it has been told of, and works out the rest itself, so
+//! the cache does nothing for it but wake it.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use futures::stream::{self, BoxStream, FusedStream, Stream, StreamExt};
+use tokio::sync::watch;
+
+use super::board::Published;
+use super::{CachedNode, Snapshot};
+
+/// A change to a cache, or a signal about its state.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub enum CacheEvent {
+    /// The node is there: from the start, newly created, or newly readable.
+    Created(Arc<CachedNode>),
+    /// The node's data was written, once or more.
+    Changed {
+        /// The node as this subscriber last saw it.
+        old: Arc<CachedNode>,
+        /// The node now.
+        new: Arc<CachedNode>,
+    },
+    /// The node is gone, or no longer readable. One that was deleted and made again gives this, then `Created`.
+    Deleted(Arc<CachedNode>),
+    /// The node cannot be read or listed. What is below it is left out; the rest of the cache goes on.
+    Unreadable {
+        /// The node's path.
+        path: String,
+        /// The cause.
+        error: zk_client::Error,
+    },
+    /// The events so far add up to the whole content. It comes once to each subscriber.
+    Loaded,
+    /// Changes may go unreported from here on. It is also the last event of a cache that stops.
+    Stale,
+    /// The events since [`Stale`](Self::Stale) have made up the difference.
+    InStep,
+}
+
+impl CacheEvent {
+    /// The path that the event is about, unless it is a signal.
+    pub fn path(&self) -> Option<&str> {
+        match self {
+            Self::Created(node) | Self::Changed { new: node, .. } | Self::Deleted(node) => Some(node.path()),
+            Self::Unreadable { path, .. } => Some(path),
+            Self::Loaded | Self::Stale | Self::InStep => None,
+        }
+    }
+}
+
+/// The snapshot at the time of [`Cache::snapshots`](crate::Cache::snapshots), then the latest one whenever content
+/// or staleness has changed. It ends after the last, stale one of a cache that stops.
+#[must_use = "streams do nothing unless polled"]
+pub struct Snapshots(stream::Fuse<BoxStream<'static, Snapshot>>);
+
+impl Snapshots {
+    pub(super) fn new(board: watch::Receiver<Published>) -> Self {
+        let first = board.borrow().snapshot.clone();
+        let later = stream::unfold((board, first.clone()), async |(mut board, seen)| {
+            let is_news = |published: &Published| !published.snapshot.is_same_version(&seen);
+            let snapshot = board.wait_for(is_news).await.ok()?.snapshot.clone();
+            Some((snapshot.clone(), (board, snapshot)))
+        });
+        Self(stream::iter([first]).chain(later).boxed().fuse())
+    }
+}
+
+impl Stream for Snapshots {
+    type Item = Snapshot;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Snapshot>> {
+        self.0.poll_next_unpin(cx)
+    }
+}
+
+impl fmt::Debug for Snapshots {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Snapshots").finish_non_exhaustive()
+    }
+}
+
+/// What a cache holds now, then every change, with no gap; from [`Cache::subscribe`](crate::Cache::subscribe).
+///
+/// Changes that come faster than they are read are merged. Among those reported together, deletions come first,
+/// children before parents, and then the rest, parents before children. The stream ends when the cache stops.
+#[must_use = "streams do nothing unless polled"]
+pub struct CacheEvents {
+    snapshots: Snapshots,
+    /// Where `ready` leads to.
+    told: Snapshot,
+    ready: std::vec::IntoIter<CacheEvent>,
+    /// A node whose own changes are left out.
+    hidden: Option<String>,
+}
+
+impl CacheEvents {
+    pub(super) fn new(snapshots: Snapshots, hidden: Option<String>) -> Self {
+        Self { snapshots, told: Snapshot::default(), ready: Vec::new().into_iter(), hidden }
+    }
+
+    fn advance_to(&mut self, snapshot: Snapshot) {
+        let mut events = snapshot.changes_since(&self.told);
+        if let Some(hidden) = &self.hidden {
+            events.retain(|event| {
+                event.path() != Some(hidden) || matches!(event, CacheEvent::Unreadable { .. })
+            });
+        }
+        let was_stale = self.told.is_loaded() && self.told.is_stale();
+        if !self.told.is_loaded() {
+            events.push(CacheEvent::Loaded);
+        }
+        match (was_stale, snapshot.is_stale()) {
+            (false, true) => events.push(CacheEvent::Stale),
+            (true, false) => events.push(CacheEvent::InStep),
+            (false, false) if self.told.is_loaded() && self.told.0.outages != snapshot.0.outages => {
+                events.insert(0, CacheEvent::Stale);
+                events.push(CacheEvent::InStep);
+            }
+            _ => {}
+        }
+        (self.told, self.ready) = (snapshot, events.into_iter());
+    }
+}
+
+impl Stream for CacheEvents {
+    type Item = CacheEvent;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<CacheEvent>> {
+        loop {
+            if let Some(event) = self.ready.next() {
+                return Poll::Ready(Some(event));
+            }
+            self.ready = Vec::new().into_iter();
+            match ready!(self.snapshots.poll_next_unpin(cx)) {
+                Some(snapshot) if snapshot.is_loaded() => self.advance_to(snapshot),
+                Some(_) => {}
+                None => return Poll::Ready(None),
+            }
+        }
+    }
+}
+
+impl FusedStream for CacheEvents {
+    fn is_terminated(&self) -> bool {
+        self.snapshots.0.is_terminated()
+    }
+}
+
+impl fmt::Debug for CacheEvents {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CacheEvents").field("ready", &self.ready.len()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,237 @@
+//! Reading nodes into a cache's content, with several flights in the air.
+//!
+//! Only the read of a node changes that node; events and listings just say what to read. A read is made after
+//! the event that asks for it, and whatever changes after the read brings another event. So the last read of
+//! each node is right, however reads and changes interleave.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use futures::stream::FuturesOrdered;
+use futures::{FutureExt, StreamExt};
+use zk_client::{Client, Error, ErrorCode, NodeData, ReadBuilder, Result, Stat, path};
+
+use super::CachedNode;
+use super::builder::Selection;
+use super::snapshot::Content;
+
+/// Flights are small, since each is held whole until its last reply; their number hides the round trip.
+const FLIGHTS_IN_THE_AIR: usize = 8;
+const MAX_FLIGHT: usize = 256;
+const FIRST_FLIGHT: usize = 8;
+const FLIGHT_BYTES: usize = 512 << 10;
+
+/// Above this size, a request of its own for the stat is cheaper than the data in a batch.
+const LARGE_VALUE: usize = 4096;
+
+/// Why a node is read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reason {
+    /// It was created, written or deleted.
+    Changed,
+    /// A child came or went, which moves its stat.
+    Children,
+    /// Anything may have happened to it, or to its list of children.
+    Doubt,
+}
+
+pub(super) type Job = (String, Reason);
+
+/// Applies the replies of one flight.
+type Landing = Box<dyn FnOnce(&mut Reader) -> Result<()> + Send>;
+
+pub(super) struct Reader {
+    client: Client,
+    selection: Arc<Selection>,
+    pub(super) content: Content,
+    queues: Queues,
+    /// The size of recent values; the largest counts most.
+    value_size: usize,
+    flight_size: usize,
+}
+
+#[derive(Default)]
+struct Queues {
+    fetches: VecDeque<Job>,
+    /// Large nodes whose stat may show that their data is not needed.
+    probes: VecDeque<Job>,
+    listings: VecDeque<Job>,
+}
+
+fn size_of_data(stat: &Stat) -> usize {
+    usize::try_from(stat.data_length).unwrap_or(0)
+}
+
+fn take(queue: &mut VecDeque<Job>, most: usize) -> Option<Vec<Job>> {
+    (!queue.is_empty()).then(|| queue.drain(..most.min(queue.len())).collect())
+}
+
+impl Reader {
+    pub(super) fn new(client: Client, selection: Arc<Selection>) -> Self {
+        let (content, queues) = Default::default();
+        Self { client, selection, content, queues, value_size: 0, flight_size: FIRST_FLIGHT }
+    }
+
+    /// Reads these nodes, and everything new below them. If it fails or is dropped, the content is only good
+    /// as the start of a run that doubts every node.
+    pub(super) async fn run(&mut self, jobs: Vec<Job>) -> Result<()> {
+        self.queues = Queues::default();
+        for (path, reason) in jobs {
+            let may_spare_data = reason != Reason::Changed || self.selection.names_only;
+            let is_large = |node: &Arc<CachedNode>| size_of_data(&node.stat) > LARGE_VALUE;
+            if may_spare_data && self.content.nodes.get(&path).is_some_and(is_large) {
+                self.queues.probes.push_back((path, reason));
+            } else {
+                self.queues.fetches.push_back((path, reason));
+            }
+        }
+        let mut flights = FuturesOrdered::new();
+        loop {
+            while flights.len() < FLIGHTS_IN_THE_AIR
+                && let Some(flight) = self.next_flight()
+            {
+                flights.push_back(flight);
+            }
+            let Some(landing) = flights.next().await else { break };
+            landing(self)?;
+        }
+        self.queues = Queues::default();
+        Ok(())
+    }
+
+    fn next_flight(&mut self) -> Option<BoxFuture<'static, Landing>> {
+        let client = &self.client;
+        if let Some(jobs) = take(&mut self.queues.probes, MAX_FLIGHT) {
+            return Some(fly(client.check_exists(), jobs, Self::probed));
+        }
+        let Some(jobs) = take(&mut self.queues.fetches, self.flight_size) else {
+            let jobs = take(&mut self.queues.listings, MAX_FLIGHT)?;
+            return Some(fly(client.get_children(), jobs, Self::listed));
+        };
+        // Unlike `check_exists`, a listing needs the permission to read on every version of the server.
+        Some(if self.selection.names_only && self.value_size > LARGE_VALUE {
+            fly(client.get_children().with_stat(), jobs, |reader, job, listing| {
+                reader
+                    .fetched(job, listing.map(|listing| NodeData { data: Bytes::new(), stat: listing.stat }))
+            })
+        } else {
+            fly(client.get_data(), jobs, Self::fetched)
+        })
+    }
+
+    /// Flights shrink at once when values grow, and grow back by steps.
+    fn pace(&mut self, stat: &Stat) {
+        self.value_size = size_of_data(stat).max(self.value_size - self.value_size.div_ceil(8));
+        self.flight_size =
+            (FLIGHT_BYTES / self.value_size.max(1)).clamp(1, MAX_FLIGHT.min(self.flight_size + 1));
+    }
+
+    fn probed(&mut self, job: Job, outcome: Result<Option<Stat>>) {
+        let known = self.content.nodes.get(&job.0);
+        // Older servers give anyone the stat, so only a read shows what a new ACL allows.
+        let unchanged = outcome.ok().flatten().zip(known).filter(|(stat, known)| {
+            let has_data = self.selection.names_only || known.is_same_write(stat);
+            has_data && known.is_same_node(stat) && known.stat.aversion == stat.aversion
+        });
+        match unchanged {
+            Some((stat, known)) => self.store(job, NodeData { data: known.data.clone(), stat }),
+            None => self.queues.fetches.push_back(job),
+        }
+    }
+
+    fn fetched(&mut self, job: Job, outcome: Result<NodeData>) {
+        match outcome {
+            Ok(node) => {
+                self.pace(&node.stat);
+                self.store(job, node);
+            }
+            Err(error) => self.lose(&job.0, error),
+        }
+    }
+
+    /// A node without its parent is passed over: when the parent is read, its listing brings the node back.
+    fn has_parent(&self, path: &str) -> bool {
+        path == self.selection.root || self.content.nodes.get(path::split(path).0).is_some()
+    }
+
+    fn lose(&mut self, path: &str, error: Error) {
+        self.content.remove_subtree(path);
+        if error.code() == Some(ErrorCode::NoNode) {
+            self.content.withdraw_report(path);
+        } else if self.has_parent(path) {
+            self.content.report(path, error);
+        }
+    }
+
+    fn store(&mut self, (path, reason): Job, NodeData { data, stat }: NodeData) {
+        let data = if self.selection.names_only { &[] } else { &data[..] };
+        let (is_new, kept) = match self.content.nodes.get(&path) {
+            Some(known) if known.is_same_node(&stat) => {
+                (false, Some(known).filter(|known| known.data == data))
+            }
+            Some(_) => {
+                self.content.remove_subtree(&path);
+                (true, None)
+            }
+            None if self.has_parent(&path) => (true, None),
+            None => return,
+        };
+        if kept.is_none_or(|kept| kept.stat != stat) {
+            // A reply's bytes share a large buffer, which one small node must not keep alive.
+            let data = kept.map_or_else(|| Bytes::copy_from_slice(data), |kept| kept.data.clone());
+            self.content.nodes.insert(CachedNode { path: path.as_str().into(), data, stat });
+        }
+        if is_new || stat.num_children == 0 {
+            self.content.withdraw_report(&path);
+        }
+        if stat.num_children != 0
+            && (is_new || reason == Reason::Doubt)
+            && self.selection.descends_into(&path)
+        {
+            self.queues.listings.push_back((path, reason));
+        }
+    }
+
+    fn listed(&mut self, (parent, _): Job, outcome: Result<Vec<String>>) {
+        let mut names = match outcome {
+            _ if self.content.nodes.get(&parent).is_none() => return,
+            Ok(names) => names,
+            Err(error) if matches!(error.code(), Some(ErrorCode::NoNode | ErrorCode::NoAuth)) => {
+                return self.lose(&parent, error);
+            }
+            Err(error) => return self.content.report(&parent, error),
+        };
+        self.content.withdraw_report(&parent);
+        names.sort_unstable();
+        let Content { nodes, unreadable } = &self.content;
+        let paths = names.into_iter().map(|name| path::child(&parent, &name));
+        let unknown = paths.filter(|path| nodes.get(path).is_none() && !unreadable.contains_key(path));
+        self.queues
+            .fetches
+            .extend(unknown.filter(|path| self.selection.accepts(path)).map(|path| (path, Reason::Changed)));
+    }
+}
+
+/// Runs one kind of read for each job. `apply` is given what the server said about a node; a failure that says
+/// nothing about the node ends the run.
+fn fly<T: Send + 'static>(
+    read: ReadBuilder<T>,
+    jobs: Vec<Job>,
+    apply: fn(&mut Reader, Job, Result<T>),
+) -> BoxFuture<'static, Landing> {
+    let outcomes = read.for_paths(jobs.iter().map(|(path, _)| path));
+    let land = move |outcomes: Result<Vec<Result<T>>>| -> Landing {
+        Box::new(move |reader| {
+            for (job, outcome) in jobs.into_iter().zip(outcomes?) {
+                match outcome {
+                    Err(error) if error.is_transient() || error.is_closed() => return Err(error),
+                    outcome => apply(reader, job, outcome),
+                }
+            }
+            Ok(())
+        })
+    };
+    outcomes.map(land).boxed()
+}

@@ -1,0 +1,169 @@
+//! A cache's content at one moment.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use zk_client::{Error, ErrorCode, path};
+
+use super::tree::Tree;
+use super::{CacheEvent, CachedNode};
+
+/// What was read. Every node but the cache's root has its parent here, and so has every unreadable one.
+#[derive(Clone, Default)]
+pub(super) struct Content {
+    pub(super) nodes: Tree,
+    /// A path that is also in `nodes` is one whose children could not be listed.
+    pub(super) unreadable: Arc<BTreeMap<String, Error>>,
+}
+
+impl Content {
+    pub(super) fn is_same_version(&self, other: &Self) -> bool {
+        self.nodes.is_same_version(&other.nodes) && Arc::ptr_eq(&self.unreadable, &other.unreadable)
+    }
+
+    /// Why a node that the client is allowed to read is missing, if one is.
+    pub(super) fn shortfall(&self) -> Option<&Error> {
+        self.unreadable.values().find(|error| error.code() != Some(ErrorCode::NoAuth))
+    }
+
+    pub(super) fn report(&mut self, path: &str, error: Error) {
+        if self.unreadable.get(path).is_none_or(|known| known.kind() != error.kind()) {
+            tracing::warn!(%error, "a cache leaves out what it cannot read");
+            Arc::make_mut(&mut self.unreadable).insert(path.to_owned(), error);
+        }
+    }
+
+    pub(super) fn withdraw_report(&mut self, path: &str) {
+        if self.unreadable.contains_key(path) {
+            Arc::make_mut(&mut self.unreadable).remove(path);
+        }
+    }
+
+    /// Drops a node and all that is known below it.
+    pub(super) fn remove_subtree(&mut self, path: &str) {
+        if self.nodes.get(path).is_none() {
+            return;
+        }
+        let prefix = path::child(path, "");
+        let below = self.nodes.iter_from(&prefix).take_while(|node| node.path().starts_with(&prefix));
+        for node in below.cloned().collect::<Vec<_>>() {
+            self.nodes.remove(node.path());
+        }
+        self.nodes.remove(path);
+        let reports = self.unreadable.range(prefix.clone()..).map(|(path, _)| path);
+        for path in reports.take_while(|path| path.starts_with(&prefix)).cloned().collect::<Vec<_>>() {
+            self.withdraw_report(&path);
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Version {
+    pub(super) content: Content,
+    pub(super) loaded: bool,
+    pub(super) stale: Option<Error>,
+    /// How often the cache went stale, so that a slow reader learns of an outage that is over.
+    pub(super) outages: u64,
+}
+
+/// A cache's content at one moment. It stays fixed while the cache moves on, and costs nothing to take or clone.
+///
+/// The default is that of a cache that has not loaded.
+#[derive(Clone, Default)]
+pub struct Snapshot(pub(super) Arc<Version>);
+
+impl Snapshot {
+    /// The node at a whole path, such as `/config/db`.
+    pub fn get(&self, path: impl AsRef<str>) -> Option<&Arc<CachedNode>> {
+        self.0.content.nodes.get(path.as_ref())
+    }
+
+    /// The direct children of `parent`, sorted by name.
+    pub fn children(&self, parent: impl AsRef<str>) -> impl Iterator<Item = &Arc<CachedNode>> {
+        let (tree, prefix) = (&self.0.content.nodes, path::child(parent.as_ref(), ""));
+        let mut nodes = tree.iter_from(&prefix);
+        std::iter::from_fn(move || {
+            loop {
+                let node = nodes.next()?;
+                match node.path().strip_prefix(&prefix)?.split_once('/') {
+                    // '0' follows '/', so this passes over all of the child's descendants.
+                    Some((child, _)) => nodes = tree.iter_from(&format!("{prefix}{child}0")),
+                    None if node.path() == prefix => {}
+                    None => return Some(node),
+                }
+            }
+        })
+    }
+
+    /// Every node, sorted by path, so parents come before their children.
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<CachedNode>> {
+        self.0.content.nodes.iter_from("")
+    }
+
+    /// The number of nodes, the cache's root included.
+    pub fn len(&self) -> usize {
+        self.0.content.nodes.len()
+    }
+
+    /// Whether there is no node, not even the cache's root.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The paths that could not be read or listed, each with the cause. What is below them is missing too.
+    pub fn unreadable(&self) -> impl Iterator<Item = (&str, &Error)> {
+        self.0.content.unreadable.iter().map(|(path, error)| (path.as_str(), error))
+    }
+
+    /// Whether the first load was over.
+    pub fn is_loaded(&self) -> bool {
+        self.0.loaded
+    }
+
+    /// Whether the cache had not loaded, or was known to be stale, when this was taken.
+    pub fn is_stale(&self) -> bool {
+        !self.0.loaded || self.0.stale.is_some()
+    }
+
+    /// What had made the cache stale.
+    pub fn stale_cause(&self) -> Option<&Error> {
+        self.0.stale.as_ref()
+    }
+
+    /// The events that lead from `older` to this, without the signals about loading and staleness.
+    /// The time it takes depends on the number of changes, if both are from one cache.
+    pub fn changes_since(&self, older: &Self) -> Vec<CacheEvent> {
+        let (before, now) = (&older.0.content, &self.0.content);
+        let (mut events, mut later) = (Vec::new(), Vec::new());
+        before.nodes.diff(&now.nodes, |old, new| match old.zip(new) {
+            Some((old, new)) if old.is_same_write(&new.stat) && old.data == new.data => {}
+            Some((old, new)) if old.is_same_node(&new.stat) => {
+                later.push(CacheEvent::Changed { old: old.clone(), new: new.clone() });
+            }
+            _ => {
+                events.extend(old.cloned().map(CacheEvent::Deleted));
+                later.extend(new.cloned().map(CacheEvent::Created));
+            }
+        });
+        events.reverse();
+        events.append(&mut later);
+        if !Arc::ptr_eq(&before.unreadable, &now.unreadable) {
+            let news = now.unreadable.iter().filter(|(path, _)| !before.unreadable.contains_key(*path));
+            events.extend(
+                news.map(|(path, error)| CacheEvent::Unreadable { path: path.clone(), error: error.clone() }),
+            );
+        }
+        events
+    }
+
+    pub(super) fn is_same_version(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl fmt::Debug for Snapshot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Snapshot").field("len", &self.len()).field("stale", &self.is_stale()).finish()
+    }
+}
