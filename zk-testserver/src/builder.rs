@@ -6,6 +6,7 @@ use std::net::Ipv4Addr;
 use std::time::{Duration, SystemTime};
 
 use tokio::runtime::Handle;
+use zk_proto::Secret;
 
 use crate::config::{Config, Version, millis};
 use crate::engine::Engine;
@@ -36,7 +37,7 @@ impl<T> Builder<T> {
         Self { config, members, port: 0, in_memory: false, start_time: None, target: PhantomData }
     }
 
-    fn with(mut self, change: impl FnOnce(&mut Config)) -> Self {
+    pub(crate) fn with(mut self, change: impl FnOnce(&mut Config)) -> Self {
         change(&mut self.config);
         self
     }
@@ -86,6 +87,18 @@ impl<T> Builder<T> {
     /// Whether a read-only server can open sessions (`localSessionsEnabled`). It can by default.
     pub fn local_sessions(self, enabled: bool) -> Self {
         self.with(|config| config.local_sessions = enabled)
+    }
+
+    /// Whether hard quota limits refuse writes (`zookeeper.enforceQuota`). Off by default; usage is counted
+    /// either way.
+    pub fn enforce_quotas(self, enabled: bool) -> Self {
+        self.with(|config| config.enforce_quotas = enabled)
+    }
+
+    /// Adds a user who can log in with SASL DIGEST-MD5. With no such user, SASL and its ACL scheme are off.
+    pub fn sasl_user(mut self, name: impl Into<String>, password: impl Into<String>) -> Self {
+        self.config.sasl_users.insert(name.into(), Secret(password.into().into()));
+        self
     }
 
     /// Opens no socket: clients connect through [`Control::dialer`]. Under tokio's paused clock such a

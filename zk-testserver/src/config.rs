@@ -1,6 +1,9 @@
 //! The settings that a builder collects.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
+
+use zk_proto::Secret;
 
 /// A time or a span in milliseconds. Times count from the server's start.
 pub(crate) type Millis = u64;
@@ -38,6 +41,10 @@ pub(crate) struct Config {
     pub read_only: bool,
     pub read_only_without_quorum: bool,
     pub local_sessions: bool,
+    pub enforce_quotas: bool,
+    pub sasl_users: BTreeMap<String, Secret>,
+    /// Whether the binary's own four letter words are obeyed.
+    pub remote_control: bool,
 }
 
 impl Default for Config {
@@ -54,6 +61,9 @@ impl Default for Config {
             read_only: false,
             read_only_without_quorum: false,
             local_sessions: true,
+            enforce_quotas: false,
+            sasl_users: BTreeMap::new(),
+            remote_control: false,
         }
     }
 }

@@ -85,7 +85,7 @@ impl Control {
     /// The path of every node, sorted, but for the four that a fresh tree has.
     pub fn paths(&self) -> Vec<String> {
         sorted(self.host.inspect(|Engine { tree, .. }| {
-            let all = tree.get("/").into_iter().flat_map(|root| tree.subtree(root)).map(|entry| &*entry.path);
+            let all = tree.entries().map(|entry| &*entry.path);
             all.filter(|path| !BUILT_IN.contains(path)).map(str::to_owned).collect()
         }))
     }

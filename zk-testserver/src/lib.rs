@@ -1,9 +1,15 @@
 //! An in-memory ZooKeeper server for tests, with faults on demand.
+//!
+//! Start with [`TestServer`], whose faults and inspection are on [`Control`]. [`TestCluster`] simulates an
+//! ensemble, [`FaultProxy`] loses chosen frames, and [`ApacheServer`] runs Apache ZooKeeper.
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod any;
 mod apache;
 mod builder;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 mod cluster;
 mod config;
 mod control;
@@ -24,3 +30,7 @@ pub use engine::{NodeKind, WatchKind};
 pub use inspect::{Leaks, NodeInfo, SessionInfo, WatchInfo};
 pub use proxy::{Aftermath, Fault, FaultProxy, Hold, Match, SeenRequest};
 pub use server::TestServer;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+mod readme {}

@@ -31,7 +31,7 @@ impl Credentials {
         }
     }
 
-    fn add(&mut self, scheme: &'static str, id: String) -> Result<(), ErrorCode> {
+    pub(crate) fn add(&mut self, scheme: &'static str, id: String) -> Result<(), ErrorCode> {
         if !self.has(scheme, &id) {
             if self.proved.len() >= MAX_IDENTITIES {
                 return Err(ErrorCode::AuthFailed);
@@ -46,7 +46,10 @@ impl Credentials {
     }
 
     pub(crate) fn identities(&self) -> Vec<Identity> {
-        let proved = self.proved.iter().map(|(scheme, id)| (*scheme, digest_user(id).to_owned()));
+        let proved = self
+            .proved
+            .iter()
+            .map(|(scheme, id)| (*scheme, if *scheme == "digest" { digest_user(id) } else { id }.to_owned()));
         std::iter::once(("ip", self.address.to_string()))
             .chain(proved)
             .map(|(scheme, user)| Identity { scheme: scheme.to_owned(), user })
@@ -65,7 +68,7 @@ impl Credentials {
     }
 
     /// The list to store for the one that was sent: checked, without duplicates, and with `auth` filled in.
-    pub(crate) fn resolve(&self, acl: &[Acl]) -> Result<Arc<[Acl]>, ErrorCode> {
+    pub(crate) fn resolve(&self, acl: &[Acl], has_sasl: bool) -> Result<Arc<[Acl]>, ErrorCode> {
         let mut seen = HashSet::new();
         let mut stored = Vec::new();
         for entry in acl.iter().filter(|entry| seen.insert(*entry)) {
@@ -77,6 +80,7 @@ impl Credentials {
                 "world" => entry.id == "anyone",
                 "digest" => entry.id.trim_end_matches(':').matches(':').count() == 1,
                 "ip" => Network::parse(&entry.id).is_some(),
+                "sasl" => has_sasl,
                 _ => false,
             };
             if !valid {

@@ -16,6 +16,9 @@ const BUSY_OUTPUT: usize = 256 << 10;
 /// A connection that leaves this many bytes unread is closed.
 pub(crate) const MAX_UNSENT: usize = 256 << 20;
 
+/// The connection is to be closed.
+pub(crate) struct HangUp;
+
 /// What goes out when a request's turn has come.
 pub(crate) enum Answer {
     Reply(i32, Outcome),
@@ -40,6 +43,8 @@ pub(crate) struct Connection {
     /// Set by the handshake.
     pub session: Option<i64>,
     pub credentials: Credentials,
+    /// The challenge of a SASL exchange that is under way.
+    pub sasl_nonce: Option<String>,
     pub input: BytesMut,
     pub output: BytesMut,
     pub queue: VecDeque<Slot>,
@@ -59,6 +64,7 @@ impl Connection {
             peer,
             session: None,
             credentials: Credentials::new(peer.ip()),
+            sasl_nonce: None,
             input: BytesMut::new(),
             output: BytesMut::new(),
             queue: VecDeque::new(),
@@ -77,6 +83,13 @@ impl Connection {
         let header = ReplyHeader { xid, zxid, error: outcome.as_ref().err().copied() };
         outcome.unwrap_or(Response::Empty).write_frame(&header, &mut self.output);
         self.sent += 1;
+    }
+
+    /// Answers an auth or SASL packet. A failure costs the connection, though not the session.
+    pub(crate) fn conclude_login(&mut self, xid: i32, outcome: Outcome) -> Result<(), HangUp> {
+        let verdict = if outcome.is_ok() { Ok(()) } else { Err(HangUp) };
+        self.reply(xid, 0, outcome);
+        verdict
     }
 
     /// Sends a frame that holds just this record.

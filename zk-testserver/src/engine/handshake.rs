@@ -3,9 +3,9 @@
 use bytes::Bytes;
 use zk_proto::{ConnectRequest, ConnectResponse, ErrorCode, Reader, Secret};
 
-use super::connection::{Answer, Slot};
+use super::connection::{Answer, HangUp, Slot};
 use super::member::Service;
-use super::requests::HangUp;
+
 use super::{ConnId, Engine};
 use crate::config::Millis;
 
@@ -71,7 +71,7 @@ impl Engine {
         let serial =
             (self.started.cast_unsigned() << 16).wrapping_add(self.sessions_opened) & (u64::MAX >> 8);
         let mut password = vec![0; PASSWORD_LENGTH];
-        self.passwords.fill(&mut password);
+        self.random.fill(&mut password);
         (((member as u64 + 1) << 56 | serial).cast_signed(), Secret(password.into()))
     }
 }

@@ -8,14 +8,17 @@ mod connection;
 mod handshake;
 mod member;
 mod quorum;
+mod quota;
 mod read;
 mod replication;
 mod requests;
+mod sasl;
 mod sessions;
 mod timers;
 mod tree;
 mod txn;
 mod watches;
+mod words;
 mod write;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -31,6 +34,8 @@ pub use self::tree::NodeKind;
 use self::tree::Tree;
 pub(crate) use self::tree::{BUILT_IN, Znode};
 pub use self::watches::WatchKind;
+#[cfg(feature = "cli")]
+pub(crate) use self::words::remote;
 use crate::config::{Config, Millis};
 
 /// Counts up, and is never reused.
@@ -64,7 +69,7 @@ pub(crate) struct Engine {
     started: i64,
     next_connection: ConnId,
     sessions_opened: u64,
-    passwords: fastrand::Rng,
+    random: fastrand::Rng,
 }
 
 impl Engine {
@@ -85,7 +90,7 @@ impl Engine {
             started,
             next_connection: 0,
             sessions_opened: 0,
-            passwords: fastrand::Rng::with_seed(started.unsigned_abs()),
+            random: fastrand::Rng::with_seed(started.unsigned_abs()),
         };
         engine.review_quorum();
         engine
@@ -98,6 +103,10 @@ impl Engine {
     /// The leader's sessions, then each member's read-only ones.
     pub(crate) fn session_tables(&self) -> impl Iterator<Item = &Sessions> {
         std::iter::once(&self.sessions).chain(self.members.iter().map(|member| &member.local_sessions))
+    }
+
+    fn view_of(&self, member: usize) -> &Tree {
+        self.members[member].view.as_ref().unwrap_or(&self.tree)
     }
 
     /// Forgets the nodes and sessions. Every member must be stopped.

@@ -3,14 +3,11 @@
 use bytes::Bytes;
 use zk_proto::{DecodeError, ErrorCode, OpCode, Reader, Request, RequestHeader, Response, frame, xid};
 
-use super::connection::{Answer, Slot};
+use super::connection::{Answer, HangUp, MAX_UNSENT, Slot};
 use super::member::{Link, Service};
 use super::read::Lookup;
 use super::replication::Proposal;
-use super::{ConnId, Engine};
-
-/// The connection is to be closed.
-pub(super) struct HangUp;
+use super::{ConnId, Engine, sasl};
 
 /// Whether the leader has to answer.
 fn needs_leader(opcode: OpCode) -> bool {
@@ -24,6 +21,12 @@ fn needs_leader(opcode: OpCode) -> bool {
 impl Engine {
     /// Handles the whole frames that have arrived, as far as the member takes any.
     pub(super) fn handle_input(&mut self, id: ConnId) {
+        if let Some(conn) = self.connections.get(&id)
+            && conn.session.is_none()
+            && self.members[conn.member].link != Link::Stalled
+        {
+            self.answer_word(id);
+        }
         while let Some(conn) = self.connections.get_mut(&id) {
             let link = self.members[conn.member].link;
             if link == Link::Stalled || conn.is_throttled() {
@@ -73,12 +76,11 @@ impl Engine {
         match decoded {
             Ok(Request::Auth { scheme, credentials }) => {
                 let verdict = conn.credentials.authenticate(&scheme, &credentials.0);
-                conn.reply(xid, 0, verdict.map(|()| Response::Empty));
-                verdict.map_err(|_| HangUp)
+                conn.conclude_login(xid, verdict.map(|()| Response::Empty))
             }
-            Ok(Request::Sasl { .. }) => {
-                conn.reply(xid, 0, Ok(Response::Sasl(None)));
-                Ok(())
+            Ok(Request::Sasl { token }) => {
+                let outcome = sasl::step(conn, &token.0, &self.config.sasl_users, &mut self.random);
+                conn.conclude_login(xid, outcome)
             }
             Err(_) if matches!(opcode, OpCode::Auth | OpCode::Sasl) => Err(HangUp),
             Ok(request) => self.enqueue(id, session, xid, opcode, Ok(request)),
@@ -101,7 +103,8 @@ impl Engine {
         let index = conn.member;
         let member = &mut self.members[index];
         let xid = if opcode == OpCode::Ping { xid::PING } else { xid };
-        let mut for_leader = needs_leader(opcode) && !(opcode == OpCode::Sync && request.is_err());
+        let mut for_leader =
+            needs_leader(opcode) && !(matches!(opcode, OpCode::Sync | OpCode::Reconfig) && request.is_err());
         if member.service == Service::ReadOnly {
             member.local_sessions.touch(session, self.now);
             if for_leader {
@@ -170,7 +173,7 @@ impl Engine {
                 Answer::Handshake(response) => conn.send(&response),
                 Answer::HangUp => return self.close(id),
             }
-            if conn.output.len() > super::connection::MAX_UNSENT {
+            if conn.output.len() > MAX_UNSENT {
                 return self.close(id);
             }
         }

@@ -7,10 +7,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use zk_proto::{Acl, Perms, Stat, path};
 
-pub(crate) const CONFIG_PATH: &str = "/zookeeper/config";
+const CONFIG_PATH: &str = "/zookeeper/config";
+pub(crate) const QUOTA_PATH: &str = "/zookeeper/quota";
 
 /// The nodes of a fresh tree, parents first. They cannot be deleted.
-pub(crate) const BUILT_IN: [&str; 4] = ["/", "/zookeeper", CONFIG_PATH, "/zookeeper/quota"];
+pub(crate) const BUILT_IN: [&str; 4] = ["/", "/zookeeper", CONFIG_PATH, QUOTA_PATH];
 
 /// What ends a node's life. Clients cannot tell container and TTL nodes from persistent ones.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -157,6 +158,11 @@ impl Tree {
 
     pub(crate) fn len(&self) -> usize {
         self.nodes.len()
+    }
+
+    /// Every node, in an order that differs from run to run.
+    pub(crate) fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.nodes.values()
     }
 
     /// The entry and all its descendants.

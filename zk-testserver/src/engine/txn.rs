@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use zk_proto::{Acl, EventType, path};
+use zk_proto::{Acl, ErrorCode, EventType, path};
 
+use super::quota::{self, Usage};
 use super::tree::{NodeKind, Tree, Znode};
 
 /// A change that watchers are told of, if `acl` lets them read.
@@ -65,8 +66,26 @@ impl<'a> Draft<'a> {
         if let (Some(kind), Some(Znode { acl, .. })) = (event, node.as_ref().or(old.as_ref())) {
             self.txn.events.push(Event { kind, path: path.clone(), acl: acl.clone() });
         }
+        let change = Usage::change(old.as_ref().map(Znode::size), node.as_ref().map(Znode::size));
         self.undo.push((path.clone(), old));
-        self.txn.puts.push((path, node));
+        self.txn.puts.push((path.clone(), node));
+        // The update of the usage has no event, so it is not charged in turn.
+        if event.is_some_and(|event| event != EventType::NodeChildrenChanged)
+            && let Some((_, stats)) = quota::covering(self.tree, &path)
+        {
+            self.edit(&stats, None, |stats| change.add_to(stats));
+        }
+    }
+
+    /// As on Apache ZooKeeper, the usage that counts is that from before the transaction.
+    pub(crate) fn check_quota(&self, path: &str, change: Usage) -> Result<(), ErrorCode> {
+        let Some((limits, stats)) = quota::covering(self.tree, path) else { return Ok(()) };
+        let current = |path| self.tree.get(path).map(|entry| &entry.node);
+        let before = self.undo.iter().find(|(path, _)| **path == stats);
+        match (current(&limits), before.map_or(current(&stats), |(_, node)| node.as_ref())) {
+            (Some(limits), Some(stats)) => change.check(limits, stats),
+            _ => Ok(()),
+        }
     }
 
     pub(crate) fn edit(&mut self, path: &str, event: Option<EventType>, edit: impl FnOnce(&mut Znode)) {
@@ -79,7 +98,10 @@ impl<'a> Draft<'a> {
 
     pub(crate) fn create(&mut self, path: &str, data: Option<&[u8]>, acl: Arc<[Acl]>, kind: NodeKind) {
         let zxid = self.txn.zxid;
-        let node = Znode::new(detach(data), acl, kind, zxid, self.time);
+        let mut node = Znode::new(detach(data), acl, kind, zxid, self.time);
+        if let Some(usage) = quota::first_usage(self.tree, path) {
+            usage.store_in(&mut node);
+        }
         self.put(path.into(), Some(node), Some(EventType::NodeCreated));
         self.edit(path::split(path).0, Some(EventType::NodeChildrenChanged), |parent| {
             // Apache ZooKeeper's counter sticks at its maximum, and then creates leave pzxid alone.

@@ -178,6 +178,20 @@ impl Watches {
         audience
     }
 
+    /// As Apache ZooKeeper counts them: a watch that is in both tables counts twice.
+    pub(crate) fn count(&self) -> usize {
+        self.data.entries().count() + self.children.entries().count()
+    }
+
+    /// The answer to `wchs`, which covers only the data table.
+    pub(crate) fn summary(&self) -> String {
+        let (connections, paths) = (self.data.by_connection.len(), self.data.by_path.len());
+        format!(
+            "{connections} connections watching {paths} paths\nTotal watches:{}\n",
+            self.data.entries().count()
+        )
+    }
+
     pub(crate) fn list(&self) -> BTreeSet<(ConnId, Arc<str>, WatchKind)> {
         let mut all = BTreeSet::new();
         for (table, one_shot) in [(&self.data, WatchKind::Data), (&self.children, WatchKind::Children)] {

@@ -10,7 +10,8 @@ use zk_proto::{
 
 use super::Outcome;
 use super::auth::Credentials;
-use super::tree::{BUILT_IN, Entry, NodeKind};
+use super::quota::Usage;
+use super::tree::{BUILT_IN, Entry, NodeKind, wire_count};
 use super::txn::Draft;
 use crate::config::{Config, Version};
 
@@ -55,16 +56,16 @@ impl Writer<'_, '_> {
 
     fn resolve(&self, acl: &[Acl]) -> Result<Arc<[Acl]>, ErrorCode> {
         let open = &self.draft.tree.open_acl;
-        if **open == *acl { Ok(open.clone()) } else { self.credentials.resolve(acl) }
+        if **open == *acl {
+            Ok(open.clone())
+        } else {
+            self.credentials.resolve(acl, !self.config.sasl_users.is_empty())
+        }
     }
 
-    /// Checks `expected` against `current`, and returns the version after it.
-    fn next_version(&self, current: i32, expected: i32) -> Result<i32, ErrorCode> {
-        match current.wrapping_add(1) {
-            _ if expected != ANY_VERSION && expected != current => Err(ErrorCode::BadVersion),
-            ANY_VERSION if self.config.version >= Version::V3_9 => Ok(0),
-            next => Ok(next),
-        }
+    fn check_quota(&self, path: &str, before: Option<usize>, data: Option<&[u8]>) -> Result<(), ErrorCode> {
+        let change = Usage::change(before, Some(data.map_or(0, <[u8]>::len)));
+        if self.config.enforce_quotas { self.draft.check_quota(path, change) } else { Ok(()) }
     }
 
     fn node_kind(&self, kind: CreateKind) -> Result<NodeKind, ErrorCode> {
@@ -96,8 +97,11 @@ impl Writer<'_, '_> {
         if matches!(parent.kind, NodeKind::Ephemeral(_)) {
             return Err(ErrorCode::NoChildrenForEphemerals);
         }
+        self.check_quota(&path, None, request.data.as_deref())?;
         self.draft.create(&path, request.data.as_deref(), acl, node_kind);
-        let stat = self.find(&path)?.stat();
+        // A quota's usage node is given other data at once, but the reply describes what was sent.
+        let data_length = wire_count(request.data.as_deref().map_or(0, <[u8]>::len));
+        let stat = Stat { data_length, ..self.find(&path)?.stat() };
         Ok((path, stat))
     }
 
@@ -107,7 +111,7 @@ impl Writer<'_, '_> {
         }
         self.find_permitted(parent_text(path)?, Perms::DELETE)?;
         let entry = self.find(path)?;
-        self.next_version(entry.node.version, version)?;
+        next_version(entry.node.version, version)?;
         if entry.has_children() {
             return Err(ErrorCode::NotEmpty);
         }
@@ -118,7 +122,9 @@ impl Writer<'_, '_> {
 
     fn set_data(&mut self, path: &str, data: Option<&[u8]>, version: i32) -> Result<Stat, ErrorCode> {
         validate(path)?;
-        let version = self.next_version(self.find_permitted(path, Perms::WRITE)?.node.version, version)?;
+        let node = &self.find_permitted(path, Perms::WRITE)?.node;
+        self.check_quota(path, Some(node.size()), data)?;
+        let version = next_version(node.version, version)?;
         self.draft.set_data(path, data, version);
         self.find(path).map(Entry::stat)
     }
@@ -126,18 +132,24 @@ impl Writer<'_, '_> {
     fn set_acl(&mut self, path: &str, acl: &[Acl], version: i32) -> Result<Stat, ErrorCode> {
         validate(path)?;
         let acl = self.resolve(acl)?;
-        let aversion = self.next_version(self.find_permitted(path, Perms::ADMIN)?.node.aversion, version)?;
+        let aversion = next_version(self.find_permitted(path, Perms::ADMIN)?.node.aversion, version)?;
         self.draft.edit(path, None, |node| (node.acl, node.aversion) = (acl, aversion));
         self.find(path).map(Entry::stat)
     }
 
     fn check(&self, path: &str, version: i32) -> Result<(), ErrorCode> {
         validate(path)?;
-        self.next_version(self.find_permitted(path, Perms::READ)?.node.version, version).map(drop)
+        next_version(self.find_permitted(path, Perms::READ)?.node.version, version).map(drop)
     }
 
     fn multi(&mut self, ops: &[MultiOp]) -> Result<Vec<MultiResult>, ErrorCode> {
-        if ops.iter().any(|op| matches!(op, MultiOp::GetData { .. } | MultiOp::GetChildren { .. })) {
+        let is_undecodable = |op: &MultiOp| match op {
+            MultiOp::Create(create) => {
+                self.config.version >= Version::V3_9 && !(0..=6).contains(&create.kind.flags())
+            }
+            op => matches!(op, MultiOp::GetData { .. } | MultiOp::GetChildren { .. }),
+        };
+        if ops.iter().any(is_undecodable) {
             return Err(ErrorCode::MarshallingError);
         }
         let mut results = Vec::with_capacity(ops.len());
@@ -162,12 +174,12 @@ impl Writer<'_, '_> {
     fn multi_op(&mut self, op: &MultiOp) -> Result<MultiResult, ErrorCode> {
         match op {
             MultiOp::Create(create) => {
-                // In a multi the flags decide the kind of node, whatever the opcode.
+                // In a multi the flags decide the kind of node. Before 3.9 the opcode counts for nothing.
                 let kind = match (create.kind, create.kind.flags()) {
                     (kind @ CreateKind::Ttl { .. }, _) => kind,
                     (_, CONTAINER_FLAGS) => CreateKind::Container(CONTAINER_FLAGS),
                     (_, 5 | 6) => return Err(ErrorCode::MarshallingError),
-                    (kind @ CreateKind::Create2(_), _) if self.config.version >= Version::V3_9 => kind,
+                    (kind, _) if self.config.version >= Version::V3_9 => kind,
                     (_, flags) => CreateKind::Create(flags),
                 };
                 let (path, stat) = self.create(create, kind)?;
@@ -180,6 +192,15 @@ impl Writer<'_, '_> {
             MultiOp::Check { path, version } => self.check(path, *version).map(|()| MultiResult::Checked),
             MultiOp::GetData { .. } | MultiOp::GetChildren { .. } => Err(ErrorCode::MarshallingError),
         }
+    }
+}
+
+/// Checks `expected` against `current`, and returns the version after it.
+fn next_version(current: i32, expected: i32) -> Result<i32, ErrorCode> {
+    if expected == ANY_VERSION || expected == current {
+        Ok(current.wrapping_add(1))
+    } else {
+        Err(ErrorCode::BadVersion)
     }
 }
 

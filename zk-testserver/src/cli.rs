@@ -1,0 +1,176 @@
+//! The `zk-testserver` command.
+//!
+//! The commands find the server by its port and ask it to act. They keep no pid file and signal no process.
+
+use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::process::{Command, ExitCode, Stdio};
+use std::time::Duration;
+
+use clap::{Parser, Subcommand, ValueEnum};
+use tokio::time::{sleep, timeout};
+
+use crate::engine::{Link, remote};
+use crate::{TestServer, Version, four_letter_word};
+
+const STOP_TIMEOUT: Duration = Duration::from_secs(30);
+const STOP_POLL: Duration = Duration::from_millis(10);
+
+/// An in-memory ZooKeeper server for tests and development, not for production.
+///
+/// It listens on loopback only and writes nothing to disk: a stop discards the data.
+/// With no command it serves in the foreground and prints its address.
+#[derive(Parser)]
+#[command(name = "zk-testserver", version)]
+struct Arguments {
+    #[command(subcommand)]
+    action: Option<Action>,
+    /// The loopback port; 0 picks a free one
+    #[arg(long, short, global = true, default_value_t = 2181)]
+    port: u16,
+    /// The release of Apache ZooKeeper to act as
+    #[arg(long, global = true, value_name = "RELEASE", default_value = "3.9")]
+    act_as: Release,
+    /// How often emptied containers and expired TTL nodes are deleted
+    #[arg(long, global = true, value_name = "MILLISECONDS", default_value_t = 60_000)]
+    sweep_interval_ms: u64,
+}
+
+#[derive(Clone, Copy, Subcommand)]
+enum Action {
+    /// Start a server in the background, and print its address
+    Start,
+    /// Serve in the foreground, as with no command
+    StartForeground,
+    /// Print the server's mode; exit with 1 if none is running
+    Status,
+    /// Stop the server, which discards its data
+    Stop,
+    /// Drop all connections, keeping the tree, sessions and settings; start a server if none is running
+    Restart,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Release {
+    #[value(name = "3.8")]
+    V3_8,
+    #[value(name = "3.9")]
+    V3_9,
+}
+
+/// Runs the command with the process's arguments.
+pub fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    match runtime.and_then(|runtime| runtime.block_on(arguments.run())) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "{error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// A closed standard output is no reason to give up.
+fn say(line: &str) {
+    let _ = writeln!(io::stdout(), "{line}");
+}
+
+impl Arguments {
+    fn address(&self) -> SocketAddr {
+        (Ipv4Addr::LOCALHOST, self.port).into()
+    }
+
+    async fn run(&self) -> io::Result<()> {
+        let Some(action) = self.action.filter(|action| !matches!(action, Action::StartForeground)) else {
+            return self.serve().await;
+        };
+        let address = self.address();
+        match (action, self.running().await?) {
+            (Action::Start | Action::Restart, None) => say(&format!("STARTED on {}", self.spawn()?)),
+            (Action::Stop, None) => say(&format!("no zk-testserver to stop on {address}")),
+            (_, None) => return Err(io::Error::other(format!("no zk-testserver is running on {address}"))),
+            (Action::Start | Action::StartForeground, Some(pid)) => {
+                return Err(io::Error::other(format!(
+                    "zk-testserver is already running on {address} as process {pid}"
+                )));
+            }
+            (Action::Status, Some(pid)) => {
+                let report = four_letter_word(address, "srvr").await?;
+                say(&format!("zk-testserver is running on {address} as process {pid}"));
+                report.lines().filter(|line| line.starts_with("Mode: ")).for_each(say);
+            }
+            (Action::Restart, Some(_)) => {
+                four_letter_word(address, remote::RESTART).await?;
+                say(&format!("RESTARTED on {address}"));
+            }
+            (Action::Stop, Some(_)) => {
+                self.halt().await?;
+                say("STOPPED");
+            }
+        }
+        Ok(())
+    }
+
+    /// The process id of the server on the port. Any other program there is an error.
+    async fn running(&self) -> io::Result<Option<u32>> {
+        if self.port == 0 {
+            return Ok(None);
+        }
+        let answer = match four_letter_word(self.address(), remote::IDENTIFY).await {
+            Err(error) if error.kind() == ErrorKind::ConnectionRefused => return Ok(None),
+            answer => answer.unwrap_or_default(),
+        };
+        let pid = answer.strip_prefix("zk-testserver ").and_then(|pid| pid.trim_end().parse().ok());
+        let taken = format!("{} belongs to another program; choose a port with --port", self.address());
+        pid.map(Some).ok_or_else(|| io::Error::other(taken))
+    }
+
+    async fn serve(&self) -> io::Result<()> {
+        let server = TestServer::builder()
+            .port(self.port)
+            .version(if self.act_as == Release::V3_8 { Version::V3_8 } else { Version::V3_9 })
+            .container_sweep_interval(Duration::from_millis(self.sweep_interval_ms))
+            .with(|config| config.remote_control = true)
+            .start()
+            .await?;
+        say(&server.connect_string());
+        server
+            .wait_until(|server| server.host.inspect(|engine| engine.members[0].link == Link::Stopped))
+            .await;
+        Ok(())
+    }
+
+    /// Starts a server that outlives this process, and returns its address once it listens.
+    fn spawn(&self) -> io::Result<String> {
+        let mut command = Command::new(std::env::current_exe()?);
+        command
+            .arg(format!("--port={}", self.port))
+            .arg(format!("--sweep-interval-ms={}", self.sweep_interval_ms));
+        command
+            .args(self.act_as.to_possible_value().map(|release| format!("--act-as={}", release.get_name())));
+        // In a group of its own, the terminal's Ctrl-C and hang-up pass it by.
+        #[cfg(unix)]
+        std::os::unix::process::CommandExt::process_group(&mut command, 0);
+        let mut server =
+            command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        if let Some(address) = server.stdout.take().and_then(|output| BufReader::new(output).lines().next()) {
+            return address;
+        }
+        let reason = server.wait_with_output()?.stderr;
+        Err(io::Error::other(format!("FAILED TO START: {}", String::from_utf8_lossy(&reason).trim_end())))
+    }
+
+    /// Returns once the port is free.
+    async fn halt(&self) -> io::Result<()> {
+        let until_refused = async {
+            // The server may exit before it has answered.
+            let _ = four_letter_word(self.address(), remote::HALT).await;
+            while !matches!(self.running().await, Ok(None)) {
+                sleep(STOP_POLL).await;
+            }
+        };
+        let still_taken = |_| io::Error::other(format!("{} is still in use after 30 s", self.address()));
+        timeout(STOP_TIMEOUT, until_refused).await.map_err(still_taken)
+    }
+}

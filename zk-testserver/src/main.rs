@@ -1,0 +1,5 @@
+//! The `zk-testserver` command.
+
+fn main() -> std::process::ExitCode {
+    zk_testserver::cli::main()
+}
