@@ -1,0 +1,152 @@
+//! Malformed bytes, random faults and large sizes.
+
+use bytes::BytesMut;
+use fastrand::Rng;
+use tokio::time::sleep;
+use zk_proto::{CreateMode, ErrorCode, MultiOp, Request, Response};
+use zk_testserver::{Control, TestCluster, TestServer};
+
+use crate::control::in_memory;
+use crate::generate::Generator;
+use crate::wire::{Wire, create, ephemeral, get, hello, list, ms, new_node, set, sync};
+
+fn generator(seed: u64) -> Generator {
+    Generator { rng: Rng::with_seed(seed), root: "/fuzz".into(), numbered: Vec::new() }
+}
+
+fn damage(bytes: &mut [u8], rng: &mut Rng) {
+    for _ in 0..rng.usize(1..4) {
+        let at = rng.usize(..bytes.len());
+        let extreme = rng.choice([i32::MIN, i32::MAX, -1, -2, 0]).unwrap().to_be_bytes();
+        match bytes[at..].first_chunk_mut() {
+            Some(field) if rng.bool() => *field = extreme,
+            _ => bytes[at] = rng.u8(..),
+        }
+    }
+}
+
+/// A panic in a connection's task would leave that connection open for ever.
+async fn until_connections_are(server: &Control, count: usize) {
+    let settled = server.wait_until(|server| server.connection_count() == count);
+    tokio::time::timeout(ms(1_000), settled).await.expect("a connection is stuck");
+}
+
+#[tokio::test(start_paused = true)]
+async fn malformed_bytes_harm_only_their_own_connection() {
+    let server = TestServer::builder().in_memory().sasl_user("bob", "pw").enforce_quotas(true);
+    let server = server.start().await.unwrap();
+    let mut bystander = Wire::link(&server, 0).await.opened(&hello(3_600_000)).await;
+    bystander.ok(create("/fuzz")).await;
+    bystander.ok(ephemeral("/bystander")).await;
+    for seed in 0..3_000 {
+        let (mut generator, mut wire) = (generator(seed), Wire::link(&server, 0).await);
+        if seed % 10 != 0 {
+            wire = wire.opened(&hello(200)).await;
+        }
+        for xid in 0..8 {
+            let mut bytes = BytesMut::new();
+            generator.request(server.zxid()).write_frame(xid, &mut bytes);
+            damage(&mut bytes, &mut generator.rng);
+            wire.send_bytes(&bytes).await;
+        }
+        drop(wire);
+        sleep(ms(10)).await;
+        until_connections_are(&server, 1).await;
+    }
+    assert!(server.request_counts().values().sum::<u64>() > 3_000, "too little got past the framing");
+    assert!(bystander.stat("/bystander").await.is_some());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cluster_recovers_from_random_faults_and_keeps_nothing_of_dead_sessions() {
+    for seed in 0..60 {
+        let cluster =
+            TestCluster::builder(3).in_memory().sync_limit(ms(400)).container_sweep_interval(ms(300));
+        let cluster = cluster.start().await.unwrap();
+        Wire::session(&cluster).await.ok(create("/fuzz")).await;
+        let (mut generator, mut wires) = (generator(seed), Vec::new());
+        for _ in 0..60 {
+            let member = &cluster.members()[generator.rng.usize(..3)];
+            match generator.rng.u32(..16) {
+                0 => member.stop(),
+                1 => member.cut_off(),
+                2 => member.stall(),
+                3 => member.lag(),
+                4 => member.lag_by(ms(150)),
+                5 | 6 => member.restart().unwrap(),
+                7..10 => member.heal(),
+                _ if cluster.dialer()(member.connect_string()).await.is_ok() => {
+                    let mut wire = Wire::link(&cluster, member.index()).await;
+                    wire.send_handshake(&hello(500)).await;
+                    wires.push(wire);
+                }
+                _ => {}
+            }
+            for wire in wires.iter_mut().rev().take(4) {
+                wire.send(&generator.request(cluster.zxid())).await;
+            }
+            sleep(ms(generator.rng.u64(..100))).await;
+        }
+        drop(wires);
+        cluster.restart().unwrap();
+        cluster.members().iter().for_each(|member| member.lag_by(ms(1)));
+        cluster.wait_until(|cluster| cluster.sessions().is_empty()).await;
+        until_connections_are(&cluster, 0).await;
+        cluster.assert_no_leaks();
+        cluster.reap_now();
+        for member in 0..3 {
+            let mut reader = Wire::link(&cluster, member).await.opened(&hello(500)).await;
+            reader.ok(sync()).await;
+            let count = reader.ok(Request::GetAllChildrenNumber { path: "/".into() }).await;
+            assert_eq!(count, Response::Count(cluster.paths().len() as i32 + 3), "seed {seed}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deep_tree_needs_no_deep_stack() {
+    let (server, mut wire) = in_memory().await;
+    let mut path = String::new();
+    for _ in 0..2_000 {
+        path += "/a";
+        wire.ok(Request::Create(new_node(&path, CreateMode::Container))).await;
+    }
+    assert_eq!(wire.ok(Request::GetAllChildrenNumber { path: "/a".into() }).await, Response::Count(1_999));
+    wire.ok(crate::wire::delete(&path)).await;
+    assert_eq!(server.reap_now(), 1_999);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_thousand_sessions_all_hear_of_a_change_and_all_expire() {
+    let (server, mut writer) = in_memory().await;
+    let mut watchers = Vec::new();
+    for index in 0..1_000 {
+        let mut wire = Wire::session(&server).await;
+        wire.ok(ephemeral(&format!("/{index}"))).await;
+        wire.ok(get("/", true)).await;
+        watchers.push(wire);
+    }
+    writer.ok(set("/", "news")).await;
+    for wire in &mut watchers {
+        assert_eq!(wire.take_events().await.len(), 1);
+    }
+    sleep(ms(30_101)).await;
+    assert_eq!((server.paths().len(), server.sessions().len(), server.connection_count()), (0, 0, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_that_does_not_read_is_not_read_either() {
+    let (server, mut greedy) = in_memory().await;
+    greedy.ok(set("/", vec![0; 1_000_000])).await;
+    for _ in 0..50 {
+        greedy.send(&get("/", false)).await;
+    }
+    sleep(ms(10)).await;
+    assert!(server.request_count(zk_proto::OpCode::GetData) < 5);
+    Wire::session(&server).await.ok(list("/", false)).await;
+    for _ in 0..50 {
+        greedy.outcome().await.unwrap();
+    }
+    let endless = Request::MultiRead(vec![MultiOp::GetData { path: "/".into() }; 50_000]);
+    assert_eq!(greedy.call(endless).await, Err(ErrorCode::MarshallingError));
+}
