@@ -13,10 +13,11 @@ use zk_proto::{Acl, ErrorCode, Perms, Secret, frame};
 
 use crate::cleanup::Cleanups;
 use crate::connect::{ConnectString, Connector, Credentials, Network, Transport};
+use crate::sasl::Sasl;
 use crate::scope::Scope;
 use crate::shared::{Settings, Shared};
 use crate::view::{Owner, View};
-use crate::{Client, Error, ErrorKind, IntoData, Result, RetryPolicy, Status, clock, driver};
+use crate::{Client, Error, ErrorKind, IntoData, Result, RetryPolicy, Status, clock, driver, ensemble};
 
 /// Below this, the client's own requests and their replies would not fit.
 const MIN_SIZE_LIMIT: usize = 256;
@@ -28,7 +29,9 @@ pub struct ClientBuilder {
     connect_string: Result<ConnectString, String>,
     namespace: String,
     settings: Settings,
-    network: Network,
+    pub(crate) network: Network,
+    pub(crate) sasl: Option<Sasl>,
+    pub(crate) tracks_ensemble: bool,
     credentials: Vec<Credentials>,
     default_acl: Vec<Acl>,
     retry_policy: RetryPolicy,
@@ -53,6 +56,8 @@ impl Default for ClientBuilder {
                 seed: None,
             },
             network: Network::default(),
+            sasl: None,
+            tracks_ensemble: false,
             credentials: Vec::new(),
             default_acl: vec![Acl::anyone(Perms::ALL)],
             retry_policy: RetryPolicy::default(),
@@ -204,7 +209,7 @@ impl ClientBuilder {
         } else if self.default_acl.is_empty() {
             "the default ACL must have an entry"
         } else {
-            return Ok(());
+            return self.network.check().map_err(|cause| cause.to_string());
         };
         Err(problem.to_owned())
     }
@@ -221,11 +226,11 @@ impl ClientBuilder {
             self.call_timeout.unwrap_or(self.settings.session_timeout.max(self.settings.connection_timeout));
         let (commands, inbox) = mpsc::unbounded_channel();
         let (cleanups, janitor) = Cleanups::new();
-        let connector = Connector::new(hosts, self.network, self.credentials);
+        let connector = Connector::new(hosts, self.network, self.credentials, self.sasl);
         let shared = Arc::new(Shared::new(self.settings, connector, cleanups, commands));
         runtime.spawn(driver::Driver::new(shared.clone(), inbox).run());
         runtime.spawn(janitor.run(shared.clone()));
-        Ok(Client(Arc::new(View {
+        let client = Client(Arc::new(View {
             owner: Some(Arc::new(Owner(shared.clone()))),
             shared,
             scope,
@@ -236,7 +241,12 @@ impl ClientBuilder {
             fail_fast: false,
             session: None,
             shared_retries: None,
-        })))
+            inflate_up_to: None,
+        }));
+        if self.tracks_ensemble {
+            runtime.spawn(ensemble::track(client.for_cleanup()));
+        }
+        Ok(client)
     }
 
     /// Starts a client, waits up to the connection timeout for its session, and checks that any chroot exists.

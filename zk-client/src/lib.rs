@@ -20,14 +20,19 @@ mod clock;
 mod connect;
 mod data;
 mod driver;
+mod ensemble;
 mod error;
 mod lease;
 mod ops;
 mod retry;
+mod sasl;
 mod scope;
 mod session;
 mod shared;
 mod status;
+mod telemetry;
+#[cfg(feature = "tls")]
+mod tls;
 mod view;
 mod watch;
 
@@ -36,11 +41,19 @@ pub use bytes::Bytes;
 pub use cleanup::ProtectedNode;
 pub use client::Client;
 pub use data::{Children, Created, IntoData, NodeData};
+pub use ensemble::{EnsembleConfig, EnsembleMember, GetConfigBuilder, ReconfigBuilder};
 pub use error::{Error, ErrorKind, Result};
 pub use lease::{LeaseEnd, LeaseKeeper, SessionLease};
 pub use ops::*;
 pub use retry::RetryPolicy;
+#[cfg(feature = "tls")]
+pub use rustls;
+#[cfg(feature = "sasl")]
+pub use sasl::DigestMd5;
+pub use sasl::{SaslChannel, SaslError, SaslMechanism};
 pub use status::{ConnectionState, SessionId, StateStream, Status};
+#[cfg(feature = "tls")]
+pub use tls::TlsFiles;
 pub use watch::{Watch, WatchEvent, WatchStream};
 pub use zk_proto::{Acl, CreateMode, ErrorCode, Identity, PathError, Perms, Stat, ZkPath, path};
 

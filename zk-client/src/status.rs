@@ -101,10 +101,11 @@ impl StatusBoard {
 
     pub(crate) fn update(&self, change: impl FnOnce(&mut Status)) {
         self.current.send_modify(|status| {
-            let before = status.state;
+            let before = *status;
             change(status);
+            crate::telemetry::note_status(&before, status);
             // Sending fails only if nobody listens.
-            if status.state != before {
+            if status.state != before.state {
                 let _ = self.states.send(status.state);
             }
             if status.closed {

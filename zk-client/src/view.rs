@@ -34,12 +34,14 @@ pub(crate) struct View {
     pub(crate) session: Option<SessionId>,
     /// Retries used so far, where all calls draw on one budget.
     pub(crate) shared_retries: Option<Arc<AtomicU32>>,
+    /// Set on the view of one read that decompresses.
+    pub(crate) inflate_up_to: Option<usize>,
 }
 
 /// # Views
 /// Each of these returns another handle on the same session, and leaves this one as it is.
 impl Client {
-    fn derive(&self, change: impl FnOnce(&mut View)) -> Self {
+    pub(crate) fn derive(&self, change: impl FnOnce(&mut View)) -> Self {
         let mut view = View::clone(&self.0);
         change(&mut view);
         Self(Arc::new(view))

@@ -21,7 +21,7 @@ const MAX_SETUP_FRAME: usize = 128 << 10;
 pub(crate) const SETUP_XID: i32 = 1;
 
 /// A stream that carries one frame at a time.
-struct Wire {
+pub(crate) struct Wire {
     stream: Box<dyn Transport>,
     input: BytesMut,
 }
@@ -47,7 +47,11 @@ impl Wire {
         }
     }
 
-    async fn call(&mut self, xid: i32, request: &Request) -> io::Result<Result<Response, ErrorCode>> {
+    pub(crate) async fn call(
+        &mut self,
+        xid: i32,
+        request: &Request,
+    ) -> io::Result<Result<Response, ErrorCode>> {
         let mut output = BytesMut::new();
         request.write_frame(xid, &mut output);
         let mut reply = self.exchange(output).await?;
@@ -70,7 +74,12 @@ impl Wire {
     }
 
     /// The inner error is the server's rejection, which trying again would not change.
-    async fn authenticate(&mut self, shared: &Shared) -> io::Result<Result<(), String>> {
+    async fn authenticate(&mut self, shared: &Shared, host: &str) -> io::Result<Result<(), String>> {
+        if let Some(sasl) = &shared.connector.sasl
+            && let Err(rejection) = sasl.run(self, host).await?
+        {
+            return Ok(Err(rejection));
+        }
         let credentials = shared.connector.credentials.lock().clone();
         for Credentials { scheme, secret } in credentials {
             let request = Request::Auth { scheme: scheme.clone(), credentials: secret };
@@ -141,7 +150,7 @@ async fn establish(
         _ if read_only && !accept_read_only => return Err(io::Error::other("the server is read-only")),
         (_, Some(timeout)) => timeout,
     };
-    if let Err(rejection) = wire.authenticate(shared).await? {
+    if let Err(rejection) = wire.authenticate(shared, &endpoint.host.name).await? {
         return Ok(Found::AuthFailed(rejection));
     }
     let key = SessionKey { id: response.session_id, password: response.password };

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 pub(crate) use connect_string::{ConnectString, Host};
-pub(crate) use handshake::SETUP_XID;
+pub(crate) use handshake::{SETUP_XID, Wire};
 pub(crate) use network::{Endpoint, Network, Transport};
 use parking_lot::Mutex;
 pub(crate) use search::search;
@@ -19,6 +19,7 @@ use zk_proto::Secret;
 
 use crate::SessionId;
 use crate::clock::Moment;
+use crate::sasl::Sasl;
 
 /// What an auth packet carries.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -90,15 +91,49 @@ pub(crate) enum Found {
 #[derive(Debug)]
 pub(crate) struct Connector {
     hosts: Vec<Host>,
+    /// The members that the ensemble lists, if it is tracked.
+    advertised: Mutex<Vec<Host>>,
     network: Network,
+    sasl: Option<Sasl>,
     credentials: Mutex<Vec<Credentials>>,
     /// Why each host failed last, since the last connection.
     causes: Mutex<BTreeMap<String, String>>,
 }
 
 impl Connector {
-    pub(crate) fn new(hosts: Vec<Host>, network: Network, credentials: Vec<Credentials>) -> Self {
-        Self { hosts, network, credentials: Mutex::new(credentials), causes: Mutex::default() }
+    pub(crate) fn new(
+        hosts: Vec<Host>,
+        network: Network,
+        credentials: Vec<Credentials>,
+        sasl: Option<Sasl>,
+    ) -> Self {
+        let (advertised, causes) = Default::default();
+        Self { hosts, advertised, network, sasl, credentials: Mutex::new(credentials), causes }
+    }
+
+    pub(crate) fn own_hosts(&self) -> &[Host] {
+        &self.hosts
+    }
+
+    pub(crate) fn uses_tls(&self) -> bool {
+        self.network.uses_tls()
+    }
+
+    pub(crate) fn advertise(&self, hosts: Vec<Host>) {
+        if std::mem::replace(&mut *self.advertised.lock(), hosts.clone()) != hosts {
+            let servers = hosts.iter().map(Host::to_string).collect::<Vec<_>>().join(",");
+            tracing::info!(servers, "following the ensemble's members");
+        }
+    }
+
+    /// The hosts for one round: the ensemble's own list, then the rest of the user's, each in random order.
+    fn shuffled_hosts(&self, random: &mut fastrand::Rng) -> Vec<Host> {
+        let mut hosts = self.advertised.lock().clone();
+        let mut fallback: Vec<_> = self.hosts.iter().filter(|host| !hosts.contains(host)).cloned().collect();
+        random.shuffle(&mut hosts);
+        random.shuffle(&mut fallback);
+        hosts.append(&mut fallback);
+        hosts
     }
 
     /// Sends these on every later connection too.

@@ -18,11 +18,13 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send> Transport for T {}
 type Resolver = dyn Fn(String, u16) -> BoxFuture<'static, io::Result<Vec<SocketAddr>>> + Send + Sync;
 type Dialer = dyn Fn(String) -> BoxFuture<'static, io::Result<Box<dyn Transport>>> + Send + Sync;
 
-/// The user's replacements for name resolution and TCP.
+/// The user's replacements for name resolution and TCP, and any TLS on top.
 #[derive(Clone, Default)]
 pub(crate) struct Network {
     pub(crate) resolver: Option<Arc<Resolver>>,
     pub(crate) dialer: Option<Arc<Dialer>>,
+    #[cfg(feature = "tls")]
+    pub(crate) tls: Option<crate::tls::Tls>,
 }
 
 /// One address of a host.
@@ -46,7 +48,30 @@ impl Network {
         Ok(addresses.iter().map(|address| endpoint(address)).collect())
     }
 
+    /// Finds the mistakes that would otherwise show only when connecting times out.
+    pub(crate) fn check(&self) -> io::Result<()> {
+        #[cfg(feature = "tls")]
+        self.tls.iter().try_for_each(crate::tls::Tls::check)?;
+        Ok(())
+    }
+
+    pub(super) fn uses_tls(&self) -> bool {
+        #[cfg(feature = "tls")]
+        return self.tls.is_some();
+        #[cfg(not(feature = "tls"))]
+        false
+    }
+
     pub(super) async fn dial(&self, endpoint: &Endpoint) -> io::Result<Box<dyn Transport>> {
+        let stream = self.dial_plain(endpoint).await?;
+        #[cfg(feature = "tls")]
+        if let Some(tls) = &self.tls {
+            return tls.secure(&endpoint.host, stream).await;
+        }
+        Ok(stream)
+    }
+
+    async fn dial_plain(&self, endpoint: &Endpoint) -> io::Result<Box<dyn Transport>> {
         if let Some(dial) = &self.dialer {
             return dial(endpoint.address.clone()).await;
         }

@@ -92,8 +92,7 @@ impl Search<'_> {
 
     fn begin_round(&mut self) {
         self.rounds = self.rounds.saturating_add(1);
-        let mut hosts = self.shared.connector.hosts.clone();
-        self.shared.random.lock().shuffle(&mut hosts);
+        let mut hosts = self.shared.connector.shuffled_hosts(&mut self.shared.random.lock());
         hosts.sort_by_key(|host| self.plan.avoid.as_ref().is_some_and(|avoid| avoid.host == *host));
         self.waiting.extend(hosts.into_iter().map(Target::Name));
     }

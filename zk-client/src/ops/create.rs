@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use zk_proto::{ANY_VERSION, Acl, CreateMode, CreateRequest, ErrorCode, Request, Stat};
 
+use super::encoding::Encoding;
 use super::set_data::current;
 use super::{decode, op, parents};
 use crate::retry::Call;
@@ -23,6 +24,7 @@ pub struct CreateBuilder {
     protected: bool,
     or_set_data: bool,
     idempotent: bool,
+    pub(super) encoding: Encoding,
 }
 
 /// # Writes
@@ -38,6 +40,7 @@ impl Client {
             protected: false,
             or_set_data: false,
             idempotent: false,
+            encoding: Encoding::default(),
         }
     }
 }
@@ -92,7 +95,10 @@ impl CreateBuilder {
             let asked = client.0.scope.resolve_new("create", &user_path, self.mode.is_sequential())?;
             let mut node = self.protected.then(|| client.protected_node(&user_path)).transpose()?;
             let path = node.as_ref().map_or(&asked, ProtectedNode::server_path).clone();
-            let request = op::create_request(client, path, data, self.mode, self.acl.take());
+            let request = self
+                .encoding
+                .apply(data)
+                .and_then(|data| op::create_request(client, path, data, self.mode, self.acl.take()));
             let result = match request {
                 Ok(request) => {
                     self.run(&mut Call::new(client, "create", Some(&asked)), request, &mut node).await

@@ -2,6 +2,7 @@
 
 use zk_proto::{Acl, ErrorCode, Identity, Request, Response, Stat, ZkPath, path};
 
+use super::encoding::restore;
 use crate::session::Reply;
 use crate::{Children, Client, Created, ErrorKind, NodeData, Watch, WatchStream};
 
@@ -20,7 +21,7 @@ macro_rules! decoder {
     };
 }
 
-decoder!(data -> NodeData, |_, _, Response::Data(data, stat)| NodeData { data: data.unwrap_or_default(), stat });
+decoder!(data -> NodeData, |client, _, Response::Data(data, stat)| NodeData { data: restore(client, data)?, stat });
 decoder!(children -> Children, |_, _, Response::Children(names, stat)| Children { names, stat });
 decoder!(stat -> Stat, |_, _, Response::Stat(stat)| stat);
 decoder!(acl -> (Vec<Acl>, Stat), |_, _, Response::Acl(acl, stat)| (acl, stat));

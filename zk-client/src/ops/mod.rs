@@ -5,6 +5,9 @@ mod create;
 mod decode;
 mod delete;
 mod delete_tree;
+mod encoding;
+#[cfg(feature = "gzip")]
+mod gzip;
 mod op;
 mod parents;
 mod pipeline;

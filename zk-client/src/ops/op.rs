@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use zk_proto::{ANY_VERSION, Acl, CreateKind, CreateMode, CreateRequest, MAX_TTL_MILLIS, MultiOp, Stat};
 
+use super::encoding::Encoding;
 use crate::scope::ServerPath;
 use crate::{Client, Error, ErrorKind, IntoData, Result};
 
@@ -16,6 +17,7 @@ pub struct Op {
     version: Option<i32>,
     mode: Option<CreateMode>,
     acl: Option<Vec<Acl>>,
+    pub(super) encoding: Encoding,
 }
 
 #[derive(Debug, Clone)]
@@ -46,7 +48,14 @@ pub enum OpResult {
 
 impl Op {
     fn new(path: &str, action: Action) -> Self {
-        Self { path: path.to_owned(), action, version: None, mode: None, acl: None }
+        Self {
+            path: path.to_owned(),
+            action,
+            version: None,
+            mode: None,
+            acl: None,
+            encoding: Encoding::default(),
+        }
     }
 
     /// Creates a node: persistent and with the default ACL, unless you say otherwise.
@@ -96,14 +105,20 @@ impl Op {
         if !fits {
             return Err(fail(invalid("a mode and an ACL are for a create, and a version is for the others")));
         }
+        if self.encoding.0.is_some() && matches!(self.action, Action::Delete | Action::Check) {
+            return Err(fail(invalid("it has no data to compress")));
+        }
+        let encode = |data| self.encoding.apply(data).map_err(fail);
         let mode = self.mode.unwrap_or_default();
         let path = client.0.scope.resolve_new(operation, &self.path, mode.is_sequential())?;
         let version = wire_version(self.version).map_err(fail)?;
         Ok(match self.action {
             Action::Create(data) => {
-                MultiOp::Create(create_request(client, path, data, mode, self.acl).map_err(fail)?)
+                MultiOp::Create(create_request(client, path, encode(data)?, mode, self.acl).map_err(fail)?)
             }
-            Action::SetData(data) => MultiOp::SetData { path: path.into(), data: Some(data), version },
+            Action::SetData(data) => {
+                MultiOp::SetData { path: path.into(), data: Some(encode(data)?), version }
+            }
             Action::Delete => MultiOp::Delete { path: path.into(), version },
             Action::Check => MultiOp::Check { path: path.into(), version },
         })

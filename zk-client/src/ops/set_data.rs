@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use zk_proto::{ErrorCode, Request, Stat};
 
+use super::encoding::Encoding;
 use super::{decode, op};
 use crate::retry::Call;
 use crate::{Client, Error, ErrorKind, IntoData, NodeData, Pending, Result};
@@ -17,12 +18,18 @@ pub struct SetDataBuilder {
     client: Client,
     version: Option<i32>,
     idempotent: bool,
+    pub(super) encoding: Encoding,
 }
 
 impl Client {
     /// Writes a node's data.
     pub fn set_data(&self) -> SetDataBuilder {
-        SetDataBuilder { client: self.clone(), version: None, idempotent: false }
+        SetDataBuilder {
+            client: self.clone(),
+            version: None,
+            idempotent: false,
+            encoding: Encoding::default(),
+        }
     }
 
     /// Reads a node, and writes what `change` makes of it unless someone else wrote first; then it starts over,
@@ -80,14 +87,9 @@ impl SetDataBuilder {
         let (path, data) = (self.client.0.scope.resolve("set_data", path.as_ref()), data.into_data());
         Box::pin(async move {
             let path = path?;
-            write(
-                &mut Call::new(&self.client, "set_data", Some(&path)),
-                &path,
-                &data,
-                self.version,
-                self.idempotent,
-            )
-            .await
+            let mut call = Call::new(&self.client, "set_data", Some(&path));
+            let data = self.encoding.apply(data).map_err(|kind| call.error(kind))?;
+            write(&mut call, &path, &data, self.version, self.idempotent).await
         })
     }
 }

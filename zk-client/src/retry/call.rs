@@ -14,6 +14,7 @@ use super::settle;
 use crate::clock::{self, FOREVER};
 use crate::session::{Answer, Answers, Batching, Failure, Flight, Reply, Terms};
 use crate::shared::{Command, Shared};
+use crate::telemetry::{self, CallTimer, Queued};
 use crate::{Client, Error, ErrorKind, Result};
 
 pub(crate) struct Call<'a> {
@@ -28,6 +29,7 @@ pub(crate) struct Call<'a> {
     pub(crate) in_doubt: bool,
     claim: Option<Claim>,
     span: tracing::Span,
+    _timer: CallTimer,
 }
 
 enum Waited<T> {
@@ -76,6 +78,7 @@ impl<'a> Call<'a> {
             in_doubt: false,
             claim: None,
             span: tracing::debug_span!("zookeeper", operation, path = server_path),
+            _timer: CallTimer::new(operation, started),
         }
     }
 
@@ -117,6 +120,7 @@ impl<'a> Call<'a> {
         };
         let delay = if view.retry_policy.has_jitter() { self.shared().jitter(delay) } else { delay };
         tracing::debug!(parent: &self.span, %cause, ?delay, retry = used.saturating_add(1), "retrying");
+        telemetry::note_retry(self.operation);
         let wake = clock::after(delay).min(self.deadline);
         match self.shared().closing.run_until_cancelled(sleep_until(wake)).await {
             None => Err(self.failed(Failure::Closed)),
@@ -182,6 +186,7 @@ impl<'a> Call<'a> {
 
     /// Sends the requests once, as one flight.
     async fn attempt(&mut self, requests: &[Request]) -> Result<Answers> {
+        let _queued = Queued::enter();
         let _permit = self.find_room().await?;
         if Instant::now() >= self.deadline {
             return Err(self.timed_out());

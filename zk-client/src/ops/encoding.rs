@@ -1,0 +1,30 @@
+//! How a node's data is stored, where that is not as the caller sees it.
+
+use std::io;
+
+use bytes::Bytes;
+
+use crate::{Client, ErrorKind};
+
+/// What a write does to its data first; nothing by default.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Encoding(pub(super) Option<Encoder>);
+
+type Encoder = fn(&[u8]) -> io::Result<Bytes>;
+
+impl Encoding {
+    pub(super) fn apply(self, data: Bytes) -> Result<Bytes, ErrorKind> {
+        let Some(encode) = self.0 else { return Ok(data) };
+        encode(&data).map_err(|cause| ErrorKind::InvalidData(cause.to_string()))
+    }
+}
+
+/// The data that a read through this view returns.
+pub(super) fn restore(client: &Client, stored: Option<Bytes>) -> Result<Bytes, ErrorKind> {
+    let data = stored.unwrap_or_default();
+    match client.0.inflate_up_to {
+        #[cfg(feature = "gzip")]
+        Some(limit) => super::gzip::decompress(data, limit),
+        _ => Ok(data),
+    }
+}
