@@ -1,0 +1,67 @@
+//! The session's lease, on which every lock stands.
+
+use testkit::{Fixture, OpCode};
+use tokio::time::{Instant, advance, sleep};
+use zk_client::LeaseEnd;
+
+use crate::support::*;
+
+#[tokio::test(start_paused = true)]
+async fn a_kept_lease_is_renewed_through_the_quorum_once_per_session_and_through_a_reconnect() {
+    let Scene { fixture: _fixture, client, proxy, .. } = Scene::in_memory().await;
+    let keepers = [client.lease_keeper(), client.lease_keeper()];
+    let lease = keepers[0].lease().await.unwrap();
+    proxy.clear_log();
+    sleep(client.session_timeout() * 3 + ms(10)).await;
+    assert_eq!((proxy.total(OpCode::Multi), proxy.total(OpCode::Ping)), (18, 0));
+    proxy.silence_open();
+    sleep(client.session_timeout() * 3).await;
+    assert!(lease.is_valid() && client.status().connections == 2);
+
+    drop(keepers);
+    assert_eq!(lease.ended().await, LeaseEnd::RanOut);
+}
+
+#[tokio::test]
+async fn a_write_brings_a_lease_with_no_further_round_trip() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    let keeper = client.lease_keeper();
+    put(&client, "/a", "").await;
+    let lease = keeper.current().unwrap();
+    assert!(lease.remaining().unwrap() < client.session_timeout() * 9 / 10);
+    assert_eq!(Some(lease.session_id()), client.session_id());
+    client.close().await;
+    assert!(lease.remaining() == Err(LeaseEnd::Closed) && keeper.lease().await.unwrap_err().is_closed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_lease_ends_before_the_session_on_a_member_that_is_cut_off() {
+    for delay in (0..4000).step_by(370) {
+        let fixture = Fixture::in_memory_cluster(3).await;
+        let (client, proxy) = fixture.proxied_client_with(|builder| builder.session_timeout(secs(4))).await;
+        let keeper = client.lease_keeper();
+        let lease = keeper.lease().await.unwrap();
+        let cancelled = lease.cancellation_token();
+        sleep(ms(delay)).await;
+        proxy.refuse_new();
+        fixture.cluster().member_of(lease.session_id()).unwrap().cut_off();
+        fixture.cluster().wait_until(|cluster| cluster.session(lease.session_id()).is_none()).await;
+        assert!(cancelled.is_cancelled() && lease.remaining() == Err(LeaseEnd::RanOut));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_lease_is_over_at_the_first_look_after_a_pause() {
+    let fixture = Fixture::in_memory().await;
+    let client = fixture.client().await;
+    let keeper = client.lease_keeper();
+    let lease = keeper.lease().await.unwrap();
+    let (remaining, started) = (lease.remaining().unwrap(), Instant::now());
+    // One poll moves the clock, and lets no other task run.
+    let _ = futures::poll!(Box::pin(advance(remaining)));
+    assert!(!lease.is_valid() && started.elapsed() == remaining);
+
+    let next = keeper.lease().await.unwrap();
+    assert!(next.is_valid() && !lease.is_valid(), "an end is final, although the session lives");
+}

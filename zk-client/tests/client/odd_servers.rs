@@ -1,0 +1,255 @@
+//! Servers that are not Apache ZooKeeper, or that send nonsense.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
+use bytes::{BufMut, BytesMut};
+use futures::future::join_all;
+use futures::{FutureExt, StreamExt, TryFutureExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
+use tokio::time::Instant;
+use zk_client::{Client, ClientBuilder, ConnectionState, ErrorCode, ErrorKind, Stat};
+use zk_proto::{
+    ConnectRequest, ConnectResponse, MultiResult, OpCode, Reader, Record, ReplyHeader, Request,
+    RequestHeader, Response, frame,
+};
+
+use crate::support::*;
+
+/// What a scripted server is asked.
+enum Asked {
+    Handshake(ConnectRequest),
+    Request(i32, Request),
+}
+
+/// A client of a server that lets `script` write the answer to each frame. It hangs up when that returns false.
+fn scripted(script: impl FnMut(Asked, &mut BytesMut) -> bool + Send + 'static) -> ClientBuilder {
+    let script = Arc::new(Mutex::new(script));
+    Client::builder().connect_string("scripted").seed(1).dialer(move |_| {
+        let (near, far) = tokio::io::duplex(1 << 16);
+        let script = script.clone();
+        tokio::spawn(serve(far, move |asked, out| script.lock().unwrap()(asked, out)));
+        async { Ok(near) }
+    })
+}
+
+async fn serve(
+    mut stream: DuplexStream,
+    mut script: impl FnMut(Asked, &mut BytesMut) -> bool,
+) -> std::io::Result<()> {
+    let (mut input, mut greeted) = (BytesMut::new(), false);
+    while stream.read_buf(&mut input).await? > 0 {
+        while let Some(mut frame) = frame::split(&mut input, usize::MAX).unwrap().map(Reader::new) {
+            let asked = if std::mem::replace(&mut greeted, true) {
+                let header: RequestHeader = frame.read().unwrap();
+                Asked::Request(header.xid, Request::decode(header.opcode, &mut frame).unwrap())
+            } else {
+                Asked::Handshake(frame.read().unwrap())
+            };
+            let mut out = BytesMut::new();
+            let stays = script(asked, &mut out);
+            stream.write_all(&out).await?;
+            if !stays {
+                return Ok(());
+            }
+        }
+    }
+    Ok(())
+}
+
+fn grant(session_id: i64, out: &mut BytesMut) {
+    let response =
+        ConnectResponse { timeout_ms: 10_000, session_id, password: Default::default(), read_only: None };
+    frame::write(out, |out| response.write(out));
+}
+
+/// A plausible answer, from a server on which every node exists.
+fn answer(asked: Asked, out: &mut BytesMut) -> bool {
+    let (xid, request) = match asked {
+        Asked::Handshake(request) => {
+            grant(request.session_id.max(1), out);
+            return true;
+        }
+        Asked::Request(xid, request) => (xid, request),
+    };
+    let stat = Stat::default();
+    let response = match &request {
+        Request::GetData { .. } => Response::Data(Some("x".into()), stat),
+        Request::MultiRead(ops) => {
+            Response::Multi(vec![MultiResult::Data(Some("x".into()), stat); ops.len()])
+        }
+        Request::Multi(ops) => Response::Multi(vec![MultiResult::Checked; ops.len()]),
+        Request::Create(create) => Response::Created(create.path.clone(), stat),
+        Request::GetChildren { .. } => Response::Names(vec!["a".into()]),
+        Request::Exists { .. } | Request::SetData { .. } => Response::Stat(stat),
+        Request::AddWatch { .. } => Response::Count(0),
+        _ => Response::Empty,
+    };
+    response.write_frame(&ReplyHeader { xid, zxid: 1, error: None }, out);
+    true
+}
+
+fn refuse(xid: i32, zxid: i64, code: ErrorCode, out: &mut BytesMut) {
+    Response::Empty.write_frame(&ReplyHeader { xid, zxid, error: Some(code) }, out);
+}
+
+/// A client of a server that treats `opcode` as unknown, and how often it was sent.
+async fn without(opcode: OpCode) -> (Client, Arc<AtomicUsize>) {
+    let sent = Arc::new(AtomicUsize::new(0));
+    let count = sent.clone();
+    let builder = scripted(move |asked, out| match asked {
+        Asked::Request(xid, request) if request.opcode() == opcode => {
+            count.fetch_add(1, Ordering::SeqCst);
+            refuse(xid, -1, ErrorCode::Unimplemented, out);
+            false
+        }
+        asked => answer(asked, out),
+    });
+    (builder.connect().await.unwrap(), sent)
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unknown_opcode_is_a_lasting_error_and_is_not_sent_again() {
+    let (client, sent) = without(OpCode::AddWatch).await;
+    for _ in 0..3 {
+        let (watch, read) = tokio::join!(client.watch().for_path("/a"), client.get_data().for_path("/a"));
+        assert!(refusal(watch) == ErrorCode::Unimplemented && read.is_ok());
+    }
+    assert_eq!((sent.load(Ordering::SeqCst), client.status().connections), (1, 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_without_multi_read_turns_batching_off() {
+    let (client, sent) = without(OpCode::MultiRead).await;
+    for _ in 0..3 {
+        assert!(
+            join_all(["/a"; 8].map(|path| client.get_data().for_path(path))).await.iter().all(Result::is_ok)
+        );
+    }
+    assert_eq!(sent.load(Ordering::SeqCst), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_hangs_up_on_a_request_without_a_word_does_not_cause_an_endless_loop() {
+    let builder = scripted(|asked, out| {
+        !matches!(asked, Asked::Request(_, Request::AddWatch { .. })) && answer(asked, out)
+    });
+    let client = builder.connect().await.unwrap();
+    assert_eq!(definite(client.watch().for_path("/a").await), ErrorKind::ConnectionLoss);
+    tokio::time::sleep(secs(60)).await;
+    assert!(client.status().is_connected() && client.status().connections <= 12);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_resume_that_is_answered_with_another_id_is_a_lost_session() {
+    let (mut sessions, mut hung_up) = (0, false);
+    let builder = scripted(move |asked, out| match asked {
+        Asked::Handshake(_) => {
+            sessions += 1;
+            grant(sessions, out);
+            true
+        }
+        Asked::Request(_, Request::GetData { .. }) if !std::mem::replace(&mut hung_up, true) => false,
+        asked => answer(asked, out),
+    });
+    let client = builder.connect().await.unwrap();
+    let states = client.states();
+    client.get_data().for_path("/a").await.unwrap();
+    use ConnectionState::*;
+    assert_eq!(states.take(4).collect::<Vec<_>>().await, [Connected, Suspended, Lost, Reconnected]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_throttled_write_goes_again() {
+    let mut throttled = 0;
+    let builder = scripted(move |asked, out| match asked {
+        Asked::Request(xid, Request::SetData { .. }) if throttled < 3 => {
+            throttled += 1;
+            refuse(xid, 1, ErrorCode::Throttled, out);
+            true
+        }
+        asked => answer(asked, out),
+    });
+    let client = builder.connect().await.unwrap();
+    assert!(client.set_data().for_path("/a", "").await.is_ok() && client.status().connections == 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_heartbeat_answered_with_a_session_error_gives_no_lease() {
+    let builder = scripted(|asked, out| match asked {
+        Asked::Request(xid, Request::Multi(_)) => {
+            let failed = Response::Multi(vec![MultiResult::Failed(Some(ErrorCode::SessionExpired))]);
+            failed.write_frame(&ReplyHeader { xid, zxid: 1, error: None }, out);
+            true
+        }
+        asked => answer(asked, out),
+    });
+    let client = builder.connect().await.unwrap();
+    assert!(tokio::time::timeout(secs(30), client.lease_keeper().lease()).await.is_err());
+    assert!(client.status().connections < 100, "reconnects are paced");
+}
+
+/// Damages an answer in one of the ways that a broken server or middlebox might.
+fn damage(random: &mut fastrand::Rng, out: &mut BytesMut) {
+    let extremes = [0, -1, -2, -4, -8, 1, i32::MAX, i32::MIN, 1 << 30, random.i32(..)];
+    let extreme = extremes[random.usize(..extremes.len())].to_be_bytes();
+    let at = random.usize(..=out.len() - 4);
+    match random.u8(..8) {
+        0 => out[..4].copy_from_slice(&extreme),
+        1 => out[4..8].copy_from_slice(&extreme),
+        2 => out[at..at + 4].copy_from_slice(&extreme),
+        3 => out[at] = random.u8(..),
+        4 => out.truncate(at),
+        5 => out.extend_from_slice(&out.clone()),
+        6 => {
+            let path = ["", "/", "a", "/a", "/a/", "//", "/ns/a", "/nsé"][random.usize(..8)].to_owned();
+            let kind = zk_proto::EventType::ALL[random.usize(..5)];
+            zk_proto::WatcherEvent { kind, state: 3, path }.write_frame(random.i64(..), out);
+        }
+        _ => (0..random.usize(..64)).for_each(|_| out.put_u8(random.u8(..))),
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn garbage_wrong_xids_and_huge_lengths_cause_no_panic_and_no_hang() {
+    let seeds = std::env::var("ZK_FUZZ_SEEDS").map_or(300, |seeds| seeds.parse().unwrap());
+    let (mut succeeded, mut failed) = (0, 0);
+    for seed in 0..seeds {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let builder = scripted(move |asked, out| {
+            answer(asked, out);
+            if random.u8(..4) == 0 {
+                damage(&mut random, out);
+            }
+            true
+        });
+        let client = builder.namespace("ns").max_reply_size(1 << 16).call_timeout(secs(20)).build().unwrap();
+        let _keeper = client.lease_keeper();
+        let started = Instant::now();
+        let _watches = tokio::join!(
+            client.watch().recursive().for_path("/"),
+            client.get_data().watched().for_path("/a")
+        );
+        let calls = [
+            client.get_data().for_paths(["/a"; 5]).map_ok(drop).boxed(),
+            client.get_children().for_path("/a").map_ok(drop).boxed(),
+            client
+                .create()
+                .with_protection()
+                .creating_parents_if_needed()
+                .for_path("/a/b", "")
+                .map_ok(drop)
+                .boxed(),
+            client.set_data().with_version(0).for_path("/a", "").map_ok(drop).boxed(),
+            client.transaction().check("/a", 0).commit().map_ok(drop).boxed(),
+            client.delete().guaranteed().for_path("/a"),
+        ];
+        for result in join_all(calls).await {
+            *if result.is_ok() { &mut succeeded } else { &mut failed } += 1;
+        }
+        // A driver that had panicked would have closed the client.
+        assert!(!client.status().closed && started.elapsed() <= secs(41), "seed {seed}");
+        client.close().await;
+    }
+    assert!(succeeded > 0 && failed > 0, "{succeeded} calls succeeded and {failed} failed");
+}
