@@ -40,7 +40,8 @@ impl<'a> Lookup<'a> {
             Request::GetAllChildrenNumber { path } => {
                 let top = self.read(&path, None)?;
                 let nodes = if &*top.path == "/" { self.view.len() } else { self.view.subtree(top).count() };
-                Response::Count(wire_count(nodes - 1))
+                // Apache ZooKeeper counts the root among the descendants of the empty path.
+                Response::Count(wire_count(nodes - usize::from(!path.is_empty())))
             }
             Request::GetEphemerals { prefix } => {
                 let prefix = if prefix.trim().is_empty() { "" } else { &prefix };
