@@ -1,11 +1,32 @@
 //! Locks, caches, elections, discovery and queues for Apache ZooKeeper, in Curator's layouts.
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod barrier;
 mod cache;
+#[cfg(feature = "discovery")]
+mod discovery;
 mod error;
+mod group;
+mod node;
+mod queue;
+mod receipt;
+mod steps;
+mod value;
 
+pub use barrier::{BarrierMember, DistributedBarrier, DistributedDoubleBarrier};
 pub use cache::{
     Cache, CacheBuilder, CacheEvent, CacheEvents, CachedNode, NodeCache, PathChildrenCache, Snapshot,
     Snapshots, TreeCache,
 };
+#[cfg(feature = "discovery")]
+pub use discovery::{
+    ProviderStrategy, Registration, ServiceDiscovery, ServiceInstance, ServiceProvider,
+    ServiceProviderBuilder, ServiceType, UriSpec,
+};
 pub use error::{Error, Result};
+pub use group::{GroupEvent, GroupMember};
+pub use node::{PersistentNode, PersistentNodeBuilder, PersistentTtlNode};
+pub use queue::{
+    Delivery, DistributedDelayQueue, DistributedPriorityQueue, DistributedQueue, Queue, QueueConsumer,
+};
+pub use value::{AtomicChange, DistributedAtomicLong, Shared, SharedCount, SharedValue, VersionedValue};
