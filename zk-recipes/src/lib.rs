@@ -3,6 +3,7 @@
 
 mod barrier;
 mod cache;
+mod config;
 #[cfg(feature = "discovery")]
 mod discovery;
 mod error;
@@ -17,6 +18,10 @@ pub use barrier::{BarrierMember, DistributedBarrier, DistributedDoubleBarrier};
 pub use cache::{
     Cache, CacheBuilder, CacheEvent, CacheEvents, CachedNode, NodeCache, PathChildrenCache, Snapshot,
     Snapshots, TreeCache,
+};
+pub use config::{
+    Config, ConfigEntry, ConfigFolder, ConfigState, ConfigStatus, ConfigStream, ConfigWriter, FolderState,
+    format,
 };
 #[cfg(feature = "discovery")]
 pub use discovery::{

@@ -54,7 +54,8 @@ impl Published {
             && old.stale.as_ref().map(Error::kind) == stale.as_ref().map(Error::kind);
         if !is_same {
             let outages = old.outages + u64::from(old.stale.is_none() && stale.is_some());
-            self.snapshot = Snapshot(Arc::new(Version { content, loaded, stale, outages }));
+            self.snapshot =
+                Snapshot(Arc::new(Version { content, loaded, stale, outages, serial: old.serial + 1 }));
         }
     }
 }

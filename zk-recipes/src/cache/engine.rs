@@ -1,6 +1,7 @@
 //! The task behind a cache. It sets one watch, and then works in rounds: read what is in doubt, publish.
 
 use std::convert::Infallible;
+use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -35,6 +36,22 @@ pub(super) struct Engine {
     cursors: [String; 2],
     /// Setbacks since the last round that was finished.
     setbacks: u32,
+}
+
+/// Why the lease has ended, if it has. On a read-only server there is none to end.
+fn lapsed(footing: &Result<Footing>, root: &str) -> Option<Error> {
+    let end = footing.as_ref().ok()?.lease.remaining().err()?;
+    Some(Error::new("cache", Some(root), ErrorKind::NotConnected(end.to_string())))
+}
+
+async fn lapse(footing: &Result<Footing>, root: &str) -> Error {
+    if let Ok(footing) = footing {
+        footing.lease.ended().await;
+    }
+    match lapsed(footing, root) {
+        Some(cause) => cause,
+        None => pending().await,
+    }
 }
 
 impl Engine {
@@ -103,13 +120,12 @@ impl Engine {
             return Ok(Err(Error::new("cache", Some(&self.selection.root), cause)));
         }
         let lease = feed.during(self.keeper.lease()).await?;
-        feed.lease = Some(lease.clone());
         Ok(Ok(Footing { connections: status.connections, lease }))
     }
 
     /// Reads everything, then follows the changes until one may have been missed.
     async fn keep_in_step(&mut self, feed: &mut Feed) -> Result<Infallible> {
-        let footing = self.find_footing(feed).await?;
+        let mut footing = self.find_footing(feed).await?;
         let mut refreshed = None;
         let mut recheck_at = self.next_recheck();
         loop {
@@ -126,16 +142,31 @@ impl Engine {
                 self.doubt(RECHECK_SIZE, &mut jobs);
                 recheck_at = self.next_recheck();
             }
-            feed.during(self.reader.run(jobs)).await?;
-            self.board.publish(&self.reader.content, footing.clone(), wishes.catch_ups);
+            // A lease that ends loses no event, so the round goes on: on a slow link it might never end otherwise.
+            let watchdog = async {
+                self.board.mark_stale(lapse(&footing, &self.selection.root).await);
+                pending().await
+            };
+            tokio::select! {
+                biased;
+                never = watchdog => return never,
+                read = feed.during(self.reader.run(jobs)) => read?,
+            }
+            let held = lapsed(&footing, &self.selection.root).map_or_else(|| footing.clone(), Err);
+            self.board.publish(&self.reader.content, held, wishes.catch_ups);
             self.setbacks = 0;
             while feed.dirty.is_empty() {
                 tokio::select! {
                     biased;
                     Ok(()) = self.wishes.changed() => break,
                     () = sleep_until(recheck_at) => break,
+                    _ = lapse(&footing, &self.selection.root) => break,
                     advanced = feed.advance() => advanced?,
                 }
+            }
+            if let Some(cause) = lapsed(&footing, &self.selection.root) {
+                self.board.mark_stale(cause);
+                footing = self.find_footing(feed).await?;
             }
         }
     }

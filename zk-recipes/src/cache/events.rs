@@ -61,10 +61,11 @@ pub struct Snapshots(stream::Fuse<BoxStream<'static, Snapshot>>);
 impl Snapshots {
     pub(super) fn new(board: watch::Receiver<Published>) -> Self {
         let first = board.borrow().snapshot.clone();
-        let later = stream::unfold((board, first.clone()), async |(mut board, seen)| {
-            let is_news = |published: &Published| !published.snapshot.is_same_version(&seen);
+        let later = stream::unfold((board, first.serial()), async |(mut board, seen)| {
+            let is_news = |published: &Published| published.snapshot.serial() != seen;
             let snapshot = board.wait_for(is_news).await.ok()?.snapshot.clone();
-            Some((snapshot.clone(), (board, snapshot)))
+            let seen = snapshot.serial();
+            Some((snapshot, (board, seen)))
         });
         Self(stream::iter([first]).chain(later).boxed().fuse())
     }

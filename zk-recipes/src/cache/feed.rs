@@ -1,11 +1,10 @@
 //! From a watch's events to the paths that have to be read again.
 
 use std::collections::BTreeMap;
-use std::future::pending;
 use std::sync::Arc;
 
 use futures::StreamExt;
-use zk_client::{Error, ErrorKind, Result, SessionLease, WatchEvent, WatchStream, path};
+use zk_client::{Error, ErrorKind, Result, WatchEvent, WatchStream, path};
 
 use super::builder::Selection;
 use super::reader::Reason;
@@ -15,14 +14,13 @@ pub(super) struct Feed {
     events: WatchStream,
     selection: Arc<Selection>,
     connected: bool,
-    pub(super) lease: Option<SessionLease>,
     /// Sorted, so that parents are read before their children.
     pub(super) dirty: BTreeMap<String, Reason>,
 }
 
 impl Feed {
     pub(super) fn new(events: WatchStream, selection: Arc<Selection>) -> Self {
-        Self { events, selection, connected: true, lease: None, dirty: BTreeMap::new() }
+        Self { events, selection, connected: true, dirty: BTreeMap::new() }
     }
 
     fn error(&self, kind: ErrorKind) -> Error {
@@ -65,17 +63,7 @@ impl Feed {
 
     /// Waits for an event, and takes in all that have arrived. Dropping the future loses none.
     pub(super) async fn advance(&mut self) -> Result<()> {
-        let lease_ends = async {
-            match &self.lease {
-                Some(lease) => lease.ended().await,
-                None => pending().await,
-            }
-        };
-        let event = tokio::select! {
-            biased;
-            event = self.events.next() => event.unwrap_or(WatchEvent::Closed),
-            end = lease_ends => return Err(self.error(ErrorKind::NotConnected(end.to_string()))),
-        };
+        let event = self.events.next().await.unwrap_or(WatchEvent::Closed);
         self.note(event)?;
         self.drain()
     }
@@ -94,7 +82,6 @@ impl Feed {
 
     /// Forgets the past, and waits until changes are reported again. Fails only if the client has stopped.
     pub(super) async fn restart(&mut self) -> Result<()> {
-        self.lease = None;
         loop {
             let outcome = if self.connected { self.drain() } else { self.advance().await };
             self.dirty.clear();

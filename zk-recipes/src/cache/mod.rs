@@ -8,7 +8,7 @@ mod feed;
 mod node;
 mod reader;
 mod snapshot;
-mod tree;
+pub(crate) mod tree;
 mod views;
 
 use std::fmt;

@@ -5,6 +5,8 @@ use std::fmt;
 use bytes::Bytes;
 use zk_client::{Stat, path};
 
+use super::tree::HasPath;
+
 /// A node as it was last read. `Debug` shows the size of its data, never the data.
 #[derive(Clone, PartialEq, Eq)]
 pub struct CachedNode {
@@ -37,6 +39,12 @@ impl CachedNode {
     pub(super) fn is_same_write(&self, stat: &Stat) -> bool {
         let write = |stat: &Stat| (stat.mzxid, stat.mtime, stat.version, stat.data_length);
         self.is_same_node(stat) && write(&self.stat) == write(stat)
+    }
+}
+
+impl HasPath for CachedNode {
+    fn path(&self) -> &str {
+        &self.path
     }
 }
 

@@ -12,7 +12,7 @@ use super::{CacheEvent, CachedNode};
 /// What was read. Every node but the cache's root has its parent here, and so has every unreadable one.
 #[derive(Clone, Default)]
 pub(super) struct Content {
-    pub(super) nodes: Tree,
+    pub(super) nodes: Tree<CachedNode>,
     /// A path that is also in `nodes` is one whose children could not be listed.
     pub(super) unreadable: Arc<BTreeMap<String, Error>>,
 }
@@ -65,6 +65,7 @@ pub(super) struct Version {
     pub(super) stale: Option<Error>,
     /// How often the cache went stale, so that a slow reader learns of an outage that is over.
     pub(super) outages: u64,
+    pub(super) serial: u64,
 }
 
 /// A cache's content at one moment. It stays fixed while the cache moves on, and costs nothing to take or clone.
@@ -116,6 +117,10 @@ impl Snapshot {
         self.0.content.unreadable.iter().map(|(path, error)| (path.as_str(), error))
     }
 
+    pub(crate) fn why_unreadable(&self, path: &str) -> Option<&Error> {
+        self.0.content.unreadable.get(path)
+    }
+
     /// Whether the first load was over.
     pub fn is_loaded(&self) -> bool {
         self.0.loaded
@@ -157,8 +162,9 @@ impl Snapshot {
         events
     }
 
-    pub(super) fn is_same_version(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+    /// Grows with each snapshot of one cache.
+    pub(crate) fn serial(&self) -> u64 {
+        self.0.serial
     }
 }
 

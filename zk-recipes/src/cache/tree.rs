@@ -8,37 +8,52 @@ use std::cmp::Ordering;
 use std::slice;
 use std::sync::Arc;
 
-use super::CachedNode;
-
 const PAGE_SIZE: usize = if cfg!(test) { 4 } else { 64 };
 
-type Node = Arc<CachedNode>;
-
-#[derive(Clone)]
-enum Page {
-    Leaf(Vec<Node>),
-    Branch(Vec<Link>),
+/// What a tree can hold.
+pub(crate) trait HasPath {
+    fn path(&self) -> &str;
 }
 
-#[derive(Clone)]
-struct Link {
+enum Page<T> {
+    Leaf(Vec<Arc<T>>),
+    Branch(Vec<Link<T>>),
+}
+
+struct Link<T> {
     /// No path in the page is below this one, unless the link is its branch's first.
     floor: Arc<str>,
-    page: Arc<Page>,
+    page: Arc<Page<T>>,
 }
 
-#[derive(Clone)]
-pub(super) struct Tree {
-    root: Arc<Page>,
+pub(crate) struct Tree<T> {
+    root: Arc<Page<T>>,
     height: usize,
     len: usize,
 }
 
-fn search(nodes: &[Node], path: &str) -> Result<usize, usize> {
+// Derived clones would ask for `T: Clone`.
+impl<T> Clone for Page<T> {
+    fn clone(&self) -> Self {
+        let copy = |link: &Link<T>| Link { floor: link.floor.clone(), page: link.page.clone() };
+        match self {
+            Self::Leaf(nodes) => Self::Leaf(nodes.clone()),
+            Self::Branch(links) => Self::Branch(links.iter().map(copy).collect()),
+        }
+    }
+}
+
+impl<T> Clone for Tree<T> {
+    fn clone(&self) -> Self {
+        Self { root: self.root.clone(), ..*self }
+    }
+}
+
+fn search<T: HasPath>(nodes: &[Arc<T>], path: &str) -> Result<usize, usize> {
     nodes.binary_search_by(|node| node.path().cmp(path))
 }
 
-fn route(links: &[Link], path: &str) -> usize {
+fn route<T>(links: &[Link<T>], path: &str) -> usize {
     links.get(1..).map_or(0, |later| later.partition_point(|link| *link.floor <= *path))
 }
 
@@ -52,12 +67,12 @@ fn insert_or_split<T>(items: &mut Vec<T>, index: usize, item: T) -> Option<Vec<T
     })
 }
 
-impl Page {
-    fn nodes(&self) -> &[Node] {
+impl<T: HasPath> Page<T> {
+    fn nodes(&self) -> &[Arc<T>] {
         if let Self::Leaf(nodes) = self { nodes } else { &[] }
     }
 
-    fn links(&self) -> &[Link] {
+    fn links(&self) -> &[Link<T>] {
         if let Self::Branch(links) = self { links } else { &[] }
     }
 
@@ -69,7 +84,7 @@ impl Page {
     }
 
     /// Returns the link to a new neighbour if the page was split.
-    fn insert(&mut self, node: Node, len: &mut usize) -> Option<Link> {
+    fn insert(&mut self, node: Arc<T>, len: &mut usize) -> Option<Link<T>> {
         match self {
             Self::Leaf(nodes) => match search(nodes, node.path()) {
                 Ok(index) => {
@@ -112,23 +127,23 @@ impl Page {
     }
 }
 
-impl Default for Tree {
+impl<T> Default for Tree<T> {
     fn default() -> Self {
         Self { root: Arc::new(Page::Leaf(Vec::new())), height: 0, len: 0 }
     }
 }
 
-impl Tree {
-    pub(super) fn len(&self) -> usize {
+impl<T: HasPath> Tree<T> {
+    pub(crate) fn len(&self) -> usize {
         self.len
     }
 
     /// Whether neither has changed since one was cloned from the other.
-    pub(super) fn is_same_version(&self, other: &Self) -> bool {
+    pub(crate) fn is_same_version(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.root, &other.root)
     }
 
-    pub(super) fn get(&self, path: &str) -> Option<&Node> {
+    pub(crate) fn get(&self, path: &str) -> Option<&Arc<T>> {
         let mut page = &*self.root;
         while let Page::Branch(links) = page {
             page = &links[route(links, path)].page;
@@ -136,7 +151,7 @@ impl Tree {
         search(page.nodes(), path).ok().map(|index| &page.nodes()[index])
     }
 
-    pub(super) fn insert(&mut self, node: CachedNode) {
+    pub(crate) fn insert(&mut self, node: T) {
         if let Some(upper) = Arc::make_mut(&mut self.root).insert(Arc::new(node), &mut self.len) {
             let lower = Link { floor: "".into(), page: self.root.clone() };
             self.root = Arc::new(Page::Branch(vec![lower, upper]));
@@ -144,7 +159,7 @@ impl Tree {
         }
     }
 
-    pub(super) fn remove(&mut self, path: &str) {
+    pub(crate) fn remove(&mut self, path: &str) {
         Arc::make_mut(&mut self.root).remove(path, &mut self.len);
         while let [only] = self.root.links() {
             self.root = only.page.clone();
@@ -153,7 +168,7 @@ impl Tree {
     }
 
     /// The nodes whose paths are `start` or above, in order.
-    pub(super) fn iter_from(&self, start: &str) -> Iter<'_> {
+    pub(crate) fn iter_from(&self, start: &str) -> Iter<'_, T> {
         let mut branches = Vec::with_capacity(self.height);
         let mut page = &*self.root;
         while let Page::Branch(links) = page {
@@ -166,7 +181,11 @@ impl Tree {
     }
 
     /// Calls `visit` with the old and the new entry of each path where they differ, in the order of paths.
-    pub(super) fn diff<'a>(&'a self, new: &'a Self, visit: impl FnMut(Option<&'a Node>, Option<&'a Node>)) {
+    pub(crate) fn diff<'a>(
+        &'a self,
+        new: &'a Self,
+        visit: impl FnMut(Option<&'a Arc<T>>, Option<&'a Arc<T>>),
+    ) {
         let (mut olds, mut news) = (vec![&self.root], vec![&new.root]);
         for level in (0..=self.height.max(new.height)).rev() {
             for (pages, height) in [(&mut olds, self.height), (&mut news, new.height)] {
@@ -180,8 +199,8 @@ impl Tree {
                 news.extend(new);
             });
         }
-        let nodes = |leaves: Vec<&'a Arc<Page>>| leaves.into_iter().flat_map(|leaf| leaf.nodes());
-        merge_unshared(nodes(olds), nodes(news), CachedNode::path, visit);
+        let nodes = |leaves: Vec<&'a Arc<Page<T>>>| leaves.into_iter().flat_map(|leaf| leaf.nodes());
+        merge_unshared(nodes(olds), nodes(news), T::path, visit);
     }
 }
 
@@ -209,15 +228,15 @@ fn merge_unshared<'a, T: 'a>(
     }
 }
 
-pub(super) struct Iter<'a> {
-    branches: Vec<slice::Iter<'a, Link>>,
-    leaf: slice::Iter<'a, Node>,
+pub(crate) struct Iter<'a, T> {
+    branches: Vec<slice::Iter<'a, Link<T>>>,
+    leaf: slice::Iter<'a, Arc<T>>,
 }
 
-impl<'a> Iterator for Iter<'a> {
-    type Item = &'a Node;
+impl<'a, T> Iterator for Iter<'a, T> {
+    type Item = &'a Arc<T>;
 
-    fn next(&mut self) -> Option<&'a Node> {
+    fn next(&mut self) -> Option<&'a Arc<T>> {
         loop {
             if let Some(node) = self.leaf.next() {
                 return Some(node);
@@ -238,8 +257,9 @@ mod tests {
     use zk_client::Stat;
 
     use super::*;
+    use crate::CachedNode;
 
-    fn entry(node: &Node) -> (String, i32) {
+    fn entry(node: &Arc<CachedNode>) -> (String, i32) {
         (node.path().to_owned(), node.stat.version)
     }
 

@@ -1,1 +1,4 @@
 //! How the recipes behave, on the server that `ZK_TEST_SERVER` names.
+
+mod cache;
+mod config;

@@ -1,0 +1,42 @@
+use std::fmt::Debug;
+
+use zk_recipes::format::{self, Decode, Text};
+
+fn assert_reads_as_saved<T: PartialEq + Debug>(format: impl Decode<T>, clean: &str, expected: T) {
+    let windows = format!("\u{feff}{}\r\n", clean.replace('\n', "\r\n"));
+    let utf16 = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for saved in [clean.into(), format!("{clean}\n\n").into_bytes(), windows.into_bytes(), utf16] {
+        assert_eq!(format.decode(&saved).unwrap().as_ref(), Some(&expected), "{saved:?}");
+    }
+}
+
+#[test]
+fn text_reads_as_editors_save_it() {
+    assert_reads_as_saved(Text, " 8080 ", 8080_u16);
+    assert_reads_as_saved(format::from_text(str::parse::<String>), " é\nb", " é\nb".to_owned());
+}
+
+#[test]
+fn text_in_another_encoding_is_refused() {
+    for data in [&b"caf\xe9"[..], b"a\0b\0"] {
+        assert!(Decode::<String>::decode(&Text, data).unwrap_err().to_string().contains("not UTF-8"));
+    }
+}
+
+#[cfg(feature = "json")]
+#[test]
+fn json_reads_as_editors_save_it_and_errors_name_the_line() {
+    assert_reads_as_saved(format::Json, "[\n1,\n2\n]", vec![1, 2]);
+    let error = Decode::<Vec<u32>>::decode(&format::Json, b"[\r\n1,\r\nx]").unwrap_err();
+    assert!(error.to_string().contains("line 3"), "{error}");
+}
+
+#[cfg(feature = "toml")]
+#[test]
+fn toml_reads_as_editors_save_it_and_errors_name_the_line_without_quoting_it() {
+    type Table = std::collections::BTreeMap<String, String>;
+    assert_reads_as_saved(format::Toml, "a = '''x\ny'''", Table::from([("a".into(), "x\ny".into())]));
+    let error =
+        Decode::<Table>::decode(&format::Toml, b"a = 'x'\npassword = 'hunter2").unwrap_err().to_string();
+    assert!(error.contains("line 2") && !error.contains("hunter2"), "{error}");
+}

@@ -1,0 +1,182 @@
+//! Typed config.
+
+mod formats;
+
+use futures::StreamExt;
+use testkit::{Fixture, eventually, soon};
+use zk_client::ErrorCode;
+use zk_recipes::format::{self, Decode, Text};
+use zk_recipes::{Config, ConfigFolder, ConfigStatus, ConfigWriter, FolderState};
+
+use crate::cache::{put, remove, set_readable};
+
+fn value(config: &Config<u32>) -> Option<u32> {
+    config.current().as_deref().copied()
+}
+
+fn values(state: &FolderState<u32>) -> Vec<(&str, u32)> {
+    state.values().map(|(name, value)| (name, **value)).collect()
+}
+
+#[tokio::test]
+async fn missing_empty_and_bad_values_are_states_and_a_bad_one_keeps_the_last_good() {
+    let fixture = Fixture::start().await;
+    let (client, writer) = (fixture.client().await, fixture.client().await);
+    let mut config = Config::<u32>::subscribe(&client, "/app/limit", Text).await.unwrap();
+    assert!(matches!(config.state().status(), ConfigStatus::Missing));
+    assert_eq!(config.state().require().unwrap_err().code(), Some(ErrorCode::NoNode));
+
+    put(&writer, "/app/limit", "ten").await;
+    assert!(
+        soon(config.changed()).await.unwrap().require().unwrap_err().to_string().contains("invalid digit")
+    );
+    put(&writer, "/app/limit", "10").await;
+    assert_eq!(*soon(config.changed()).await.unwrap().require().unwrap(), 10);
+
+    put(&writer, "/app/limit", "1O").await;
+    let state = soon(config.changed()).await.unwrap();
+    assert_eq!(state.error().unwrap().to_string(), r#"decode "/app/limit": invalid digit found in string"#);
+    assert_eq!((value(&config), state.version(), config.is_stale()), (Some(10), Some(2), false));
+
+    for blank in ["", "\u{feff} \r\n"] {
+        put(&writer, "/app/limit", blank).await;
+        assert!(matches!(soon(config.changed()).await.unwrap().status(), ConfigStatus::Empty));
+        assert_eq!(value(&config), None);
+    }
+    remove(&writer, "/app").await;
+    assert!(matches!(soon(config.changed()).await.unwrap().status(), ConfigStatus::Missing));
+}
+
+#[tokio::test]
+async fn an_outage_is_a_change_and_the_value_outlives_it_and_the_client() {
+    let fixture = Fixture::start().await;
+    let (writer, (client, proxy)) = (fixture.client().await, fixture.proxied_client().await);
+    put(&writer, "/limit", "1").await;
+    let mut config = Config::<u32>::subscribe(&client, "/limit", Text).await.unwrap();
+    proxy.refuse();
+    assert!(soon(config.changed()).await.unwrap().is_stale());
+    assert_eq!((value(&config), config.is_stale()), (Some(1), true));
+    put(&writer, "/limit", "2").await;
+    proxy.heal();
+    assert!(!soon(config.changed()).await.unwrap().is_stale());
+    assert_eq!((value(&config), config.is_stale()), (Some(2), false));
+
+    let states = config.stream();
+    client.close().await;
+    assert_eq!(soon(states.map(|state| state.is_stale()).collect::<Vec<_>>()).await, [false, true]);
+    assert!(config.changed().await.unwrap().is_stale());
+    assert!(config.changed().await.unwrap_err().client_error().unwrap().is_closed());
+    assert_eq!(value(&config), Some(2));
+}
+
+#[tokio::test]
+async fn a_stream_keeps_the_subscription_until_it_is_dropped() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    let mut states = Config::<u32>::subscribe(&client, "/limit", Text).await.unwrap().stream();
+    assert!(soon(states.next()).await.unwrap().value().is_none());
+    put(&client, "/limit", "1").await;
+    assert_eq!(*soon(states.next()).await.unwrap().require().unwrap(), 1);
+    drop(states);
+    fixture.assert_no_leaks().await;
+}
+
+#[tokio::test]
+async fn a_decoder_that_panics_or_quotes_control_characters_only_gives_an_error() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    let decoder = format::from_bytes(|data| match data {
+        [number] => Ok(u32::from(*number)),
+        b"panic" => panic!("a faulty decoder"),
+        _ => Err(String::from_utf8_lossy(data).into_owned()),
+    });
+    let config = Config::subscribe(&client, "/byte", decoder).await.unwrap();
+    for (data, cause) in
+        [("\n", None), ("panic", Some("the decoder panicked")), ("\x1b[2J", Some(r"\u{1b}[2J"))]
+    {
+        put(&client, "/byte", data).await;
+        config.sync().await.unwrap();
+        assert_eq!(
+            config.state().error().map(ToString::to_string),
+            cause.map(|cause| format!("decode \"/byte\": {cause}"))
+        );
+        assert_eq!(value(&config), Some(10));
+    }
+}
+
+#[tokio::test]
+async fn a_folder_decodes_each_child_by_itself() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    let mut folder = ConfigFolder::<u32>::subscribe(&client, "/limits", Text).await.unwrap();
+    assert!(!folder.current().exists());
+    for (path, data) in
+        [("/limits/a", "1"), ("/limits/b", "2"), ("/limits/c", "3"), ("/limits/c/deeper", "4")]
+    {
+        put(&client, path, data).await;
+    }
+    folder.sync().await.unwrap();
+    let before = soon(folder.changed()).await.unwrap();
+    put(&client, "/limits/a", "bad").await;
+    remove(&client, "/limits/b").await;
+    put(&client, "/limits/d", "5").await;
+    folder.sync().await.unwrap();
+
+    let after = soon(folder.changed()).await.unwrap();
+    assert_eq!(values(&before), [("a", 1), ("b", 2), ("c", 3)]);
+    assert_eq!(values(&after), [("a", 1), ("c", 3), ("d", 5)]);
+    assert_eq!(
+        after.errors().map(|error| error.client_error().unwrap().path()).collect::<Vec<_>>(),
+        [Some("/limits/a")]
+    );
+    assert!(std::sync::Arc::ptr_eq(before.get("c").unwrap(), &folder.get("c").unwrap()));
+    let late = ConfigFolder::<u32>::subscribe(&client, "/limits", Text).await.unwrap();
+    assert_eq!(values(&late.current()), [("c", 3), ("d", 5)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn values_that_become_unreadable_are_kept_and_marked() {
+    let fixture = Fixture::in_memory().await;
+    let client = fixture.client().await;
+    put(&client, "/limits/a", "1").await;
+    put(&client, "/limits/b", "2").await;
+    let mut config = Config::<u32>::subscribe(&client, "/limits/a", Text).await.unwrap();
+    let mut folder = ConfigFolder::<u32>::subscribe(&client, "/limits", Text).await.unwrap();
+    set_readable(&client, "/limits/a", false).await;
+    assert!(matches!(soon(config.changed()).await.unwrap().status(), ConfigStatus::Unreadable(_)));
+    assert_eq!((value(&config), config.is_stale()), (Some(1), true));
+    assert_eq!(soon(folder.changed()).await.unwrap().errors().count(), 1);
+
+    set_readable(&client, "/limits", false).await;
+    let state = soon(folder.changed()).await.unwrap();
+    assert_eq!((values(&state), state.is_stale()), (vec![("a", 1), ("b", 2)], true));
+    for path in ["/limits/a", "/limits/b"] {
+        client.delete().for_path(path).await.unwrap();
+    }
+    set_readable(&client, "/limits", true).await;
+    eventually("both are in step", async || !folder.is_stale() && !config.is_stale()).await;
+    assert_eq!((folder.current().entries().count(), value(&config)), (0, None));
+}
+
+#[tokio::test]
+async fn typed_writes_check_the_version_and_the_value() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    let format = Text.validated(|limit: &u32| if *limit > 0 { Ok(()) } else { Err("must be above 0") });
+    let writer = ConfigWriter::new(&client, "/app/limit", format).unwrap();
+    let config = Config::subscribe(&client, "/app/limit", format).await.unwrap();
+    writer.create(&1).await.unwrap();
+    assert_eq!(writer.create(&2).await.unwrap_err().code(), Some(ErrorCode::NodeExists));
+    config.sync().await.unwrap();
+    let version = config.state().version().unwrap();
+    writer.write(&3, version).await.unwrap();
+    assert_eq!(writer.write(&4, version).await.unwrap_err().code(), Some(ErrorCode::BadVersion));
+    assert!(writer.overwrite(&0).await.unwrap_err().to_string().contains("must be above 0"));
+
+    let add_one = |writer: ConfigWriter<u32>| {
+        tokio::spawn(async move { writer.update(|limit| *limit += 1).await.unwrap() })
+    };
+    futures::future::try_join_all(std::iter::repeat_n(writer, 5).map(add_one)).await.unwrap();
+    config.sync().await.unwrap();
+    assert_eq!(value(&config), Some(8));
+}
