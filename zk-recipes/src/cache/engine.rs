@@ -134,13 +134,13 @@ impl Engine {
             feed.drain()?;
             let mut jobs: Vec<Job> = std::mem::take(&mut feed.dirty).into_iter().collect();
             let is_refresh = refreshed.replace(wishes.refreshes) != Some(wishes.refreshes);
+            let is_recheck = recheck_at <= Instant::now();
             if is_refresh {
                 jobs.clear();
                 self.cursors = Default::default();
                 self.doubt(usize::MAX, &mut jobs);
-            } else if recheck_at <= Instant::now() {
+            } else if is_recheck {
                 self.doubt(RECHECK_SIZE, &mut jobs);
-                recheck_at = self.next_recheck();
             }
             // A lease that ends loses no event, so the round goes on: on a slow link it might never end otherwise.
             let watchdog = async {
@@ -155,6 +155,9 @@ impl Engine {
             let held = lapsed(&footing, &self.selection.root).map_or_else(|| footing.clone(), Err);
             self.board.publish(&self.reader.content, held, wishes.catch_ups);
             self.setbacks = 0;
+            if is_refresh || is_recheck {
+                recheck_at = self.next_recheck();
+            }
             while feed.dirty.is_empty() {
                 tokio::select! {
                     biased;

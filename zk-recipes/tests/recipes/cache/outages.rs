@@ -199,7 +199,7 @@ async fn a_read_that_outlasts_its_deadline_on_a_live_connection_makes_the_cache_
 async fn a_read_that_holds_up_the_heartbeat_is_finished_and_not_begun_again() {
     let fixture = Fixture::in_memory().await;
     let ((client, faults), writer) = (relay::client(&fixture).await, fixture.client().await);
-    let cache = start(&client, "/c").await;
+    let cache = Cache::builder(&client, "/c").recheck_interval(Duration::MAX).start().await.unwrap();
     sleep(SESSION_TIMEOUT).await;
     let mut events = from_now(&cache);
     faults.trickle.store(true, Ordering::Relaxed);
