@@ -2,6 +2,8 @@
 
 use zk_client::ErrorCode;
 
+use crate::LockLost;
+
 /// The result of a recipe's call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -12,6 +14,14 @@ pub enum Error {
     /// A call to ZooKeeper failed, or its arguments were invalid.
     #[error(transparent)]
     Client(#[from] zk_client::Error),
+    /// A lock or leadership was lost while it was relied on.
+    #[error("the lock {path:?} was lost: {reason}")]
+    LockLost {
+        /// The path of the lock.
+        path: String,
+        /// Why.
+        reason: LockLost,
+    },
 }
 
 impl Error {
@@ -19,7 +29,13 @@ impl Error {
     pub fn client_error(&self) -> Option<&zk_client::Error> {
         match self {
             Self::Client(error) => Some(error),
+            Self::LockLost { .. } => None,
         }
+    }
+
+    /// Why a lock was lost, if that is the cause.
+    pub fn lock_lost(&self) -> Option<LockLost> {
+        if let Self::LockLost { reason, .. } = self { Some(*reason) } else { None }
     }
 
     /// ZooKeeper's code for the cause, where it has one.

@@ -6,8 +6,10 @@ mod cache;
 mod config;
 #[cfg(feature = "discovery")]
 mod discovery;
+mod election;
 mod error;
 mod group;
+mod lock;
 mod node;
 mod queue;
 mod receipt;
@@ -28,8 +30,14 @@ pub use discovery::{
     ProviderStrategy, Registration, ServiceDiscovery, ServiceInstance, ServiceProvider,
     ServiceProviderBuilder, ServiceType, UriSpec,
 };
+pub use election::{Election, LeaderLatch, LeaderSelector, LeaderStream, Leadership};
 pub use error::{Error, Result};
 pub use group::{GroupEvent, GroupMember};
+pub use lock::{
+    Acquire, FencingToken, InterProcessMultiLock, InterProcessMutex, InterProcessReadWriteLock,
+    InterProcessSemaphore, InterProcessSemaphoreMutex, Lease, Lock, LockGuard, LockLost, MultiLockBuilder,
+    Owner, Participant, lock_kind,
+};
 pub use node::{PersistentNode, PersistentNodeBuilder, PersistentTtlNode};
 pub use queue::{
     Delivery, DistributedDelayQueue, DistributedPriorityQueue, DistributedQueue, Queue, QueueConsumer,

@@ -10,7 +10,7 @@ use zk_client::{ErrorKind, Result};
 use crate::steps::failure;
 
 /// The bytes of a big-endian number. Any other length means that the node holds something else.
-fn number_bytes<const N: usize>(path: &str, data: &[u8]) -> Result<[u8; N]> {
+pub(crate) fn number_bytes<const N: usize>(path: &str, data: &[u8]) -> Result<[u8; N]> {
     data.try_into().map_err(|_| {
         let problem = format!("the node holds {} bytes, not the {N} of a big-endian number", data.len());
         failure("decode", path, ErrorKind::InvalidData(problem))

@@ -1,0 +1,150 @@
+//! Leader election: a mutex whose nodes carry the candidates' ids.
+
+mod observer;
+
+use std::ops::ControlFlow;
+use std::time::Duration;
+
+pub use observer::LeaderStream;
+use zk_client::Client;
+
+use crate::lock::{Role, deref_to};
+use crate::{Acquire, Error, Lease, Lock, LockGuard, Participant, Result};
+
+/// Being the leader: the guard of a lock, with its lease, its fencing token and its signal of loss.
+/// Dropping it resigns.
+pub type Leadership = LockGuard;
+
+impl Leadership {
+    /// Steps down as leader; the same as [`release`](Self::release).
+    ///
+    /// # Cancel safety
+    /// Resigning begins with this call, and goes on if the future is dropped.
+    pub fn resign(self) -> Acquire<()> {
+        self.release()
+    }
+}
+
+/// The calls of [`LeaderLatch`] and [`LeaderSelector`], which differ only in the Java recipe that they can share
+/// an election with. A handle stands only while one of its `lead` calls runs. Clones are cheap.
+///
+/// # Cancel safety
+/// Dropping the future of any call withdraws its candidacy, through any outage.
+#[derive(Debug, Clone)]
+pub struct Election {
+    lock: Lock,
+    id: String,
+}
+
+impl Election {
+    fn new(client: &Client, path: &str, role: Role, id: String) -> Result<Self> {
+        Ok(Self { lock: Lock::queue(client, path, role, &id)?, id })
+    }
+
+    /// The path of the election.
+    pub fn path(&self) -> &str {
+        self.lock.path()
+    }
+
+    /// The id under which this handle stands.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// Stands, and waits to be the leader. A candidate rides out outages; see [`Lock::acquire`].
+    #[doc(alias = "await")]
+    pub fn lead(&self) -> Acquire<Leadership> {
+        self.lock.acquire()
+    }
+
+    /// Becomes the leader if there is none.
+    pub fn try_lead(&self) -> Acquire<Option<Leadership>> {
+        self.lock.try_acquire()
+    }
+
+    /// Stands for at most `timeout`; see [`Lock::acquire_timeout`].
+    pub fn lead_timeout(&self, timeout: Duration) -> Acquire<Option<Leadership>> {
+        self.lock.acquire_timeout(timeout)
+    }
+
+    /// Waits to be the leader, runs `task`, and resigns; see [`Lock::with_lock`].
+    pub fn lead_once<T, F>(&self, task: T) -> impl Future<Output = Result<F::Output>> + use<T, F>
+    where
+        T: FnOnce(Lease) -> F,
+        F: Future,
+    {
+        self.lock.with_lock(task)
+    }
+
+    /// Runs `task` whenever this candidate leads, until it returns `Break`. After `Continue` it resigns and
+    /// queues again at the back. So it does when leadership is lost, which drops the task at its next await.
+    ///
+    /// It outlasts any outage, and fails only if the client closes or the server refuses.
+    #[doc(alias = "autoRequeue", alias = "takeLeadership")]
+    pub fn lead_repeatedly<T, F, B>(&self, mut task: T) -> impl Future<Output = Result<B>> + use<T, F, B>
+    where
+        T: FnMut(Lease) -> F,
+        F: Future<Output = ControlFlow<B>>,
+    {
+        let lock = self.lock.clone();
+        async move {
+            loop {
+                match lock.acquire_patiently().await?.run(&mut task).await {
+                    Ok(ControlFlow::Break(result)) => return Ok(result),
+                    Ok(ControlFlow::Continue(())) => {}
+                    Err(Error::LockLost { path, reason }) => tracing::warn!(path, %reason, "leadership lost"),
+                    Err(error) => return Err(error),
+                }
+            }
+        }
+    }
+
+    /// The leader and then the other candidates, in the order of succession.
+    pub async fn participants(&self) -> Result<Vec<Participant>> {
+        self.lock.participants().await
+    }
+
+    /// The leader, if there is one. Only a [`Leadership`] tells a candidate that it may act as such.
+    pub async fn leader(&self) -> Result<Option<Participant>> {
+        self.lock.holder().await
+    }
+
+    /// The leader now, and then each change, without standing.
+    pub fn watch_leader(&self) -> LeaderStream {
+        LeaderStream::new(self.lock.client(), self.path())
+    }
+}
+
+/// An election that is shared with Java's `LeaderLatch` on the same path. Its calls are those of [`Election`].
+///
+/// ```no_run
+/// # async fn run(client: zk_client::Client) -> zk_recipes::Result<()> {
+/// let latch = zk_recipes::LeaderLatch::new(&client, "/elections/scheduler", "node-1")?;
+/// let leadership = latch.lead().await?;
+/// println!("leading, until {}", leadership.lost().await);
+/// # Ok(()) }
+/// ```
+#[derive(Debug, Clone)]
+pub struct LeaderLatch(Election);
+
+impl LeaderLatch {
+    /// A handle on the election at `path`, for the candidate `id`. Nothing is sent.
+    pub fn new(client: &Client, path: impl AsRef<str>, id: impl Into<String>) -> Result<Self> {
+        Election::new(client, path.as_ref(), Role::Latch, id.into()).map(Self)
+    }
+}
+
+deref_to!(LeaderLatch, 0: Election);
+
+/// An election that is shared with Java's `LeaderSelector` on the same path. Its calls are those of [`Election`].
+#[derive(Debug, Clone)]
+pub struct LeaderSelector(Election);
+
+impl LeaderSelector {
+    /// A handle on the election at `path`, for the candidate `id`. Nothing is sent.
+    pub fn new(client: &Client, path: impl AsRef<str>, id: impl Into<String>) -> Result<Self> {
+        Election::new(client, path.as_ref(), Role::Mutex, id.into()).map(Self)
+    }
+}
+
+deref_to!(LeaderSelector, 0: Election);

@@ -1,0 +1,270 @@
+//! One call of `acquire`: from no nodes to a grant, starting over whenever a node or the session is lost.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use futures::future::join_all;
+use zk_client::{Bytes, Client, Error, ErrorKind, Result, SessionId, SessionLease};
+
+use super::guard::Hold;
+use super::permits::Permits;
+use super::queue::{Contender, Directory, Entrance, Rank, Role, Sight, enter, patient};
+use crate::steps::failure;
+
+/// With more contenders than this in one directory, a client's waiters share their steward's listings.
+const OWN_LISTINGS: usize = 8;
+
+/// What to do when somebody is in the way.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Patience {
+    Wait,
+    /// As `Wait`, and ride out outages from the start.
+    Forever,
+    /// Give up, and see the node deleted first.
+    Try,
+    /// Give up at once.
+    Glance,
+}
+
+#[derive(Debug)]
+pub(super) enum Setback {
+    Busy,
+    /// A node of ours is gone.
+    Displaced,
+    Failed(Error),
+}
+
+pub(super) type Step<T> = Result<T, Setback>;
+
+impl From<Error> for Setback {
+    fn from(error: Error) -> Self {
+        match error.kind() {
+            ErrorKind::SessionLost | ErrorKind::RequiredNodeGone => Self::Displaced,
+            _ => Self::Failed(error),
+        }
+    }
+}
+
+/// A place in the queue of one directory.
+#[derive(Debug, Clone)]
+pub(super) struct Place {
+    pub(super) directory: Arc<Directory>,
+    pub(super) role: Role,
+    pub(super) data: Bytes,
+}
+
+/// One thing that a lock takes. All but the multi-lock take one.
+#[derive(Debug, Clone)]
+pub(super) enum Part {
+    Place(Place),
+    Permits(Permits),
+}
+
+/// What the steps of one round have in common.
+pub(super) struct Round<'a> {
+    pub(super) session: SessionId,
+    pub(super) patience: Patience,
+    /// With the call's one deadline and retry budget.
+    eager: Client,
+    /// Set once the call has had to wait. From then on it rides out outages.
+    has_waited: &'a AtomicBool,
+}
+
+impl Round<'_> {
+    /// The view for the next step.
+    pub(super) fn client(&self) -> Client {
+        match self.has_waited.load(Ordering::Relaxed) {
+            true => patient(&self.eager).in_session(self.session),
+            false => self.eager.in_session(self.session),
+        }
+    }
+
+    /// A member of a multi-lock goes by its own view. Members retry side by side, so with one budget among
+    /// them, a single broken connection would use it up.
+    fn for_member(&self, member: &Part, patience: Patience) -> Self {
+        Self { eager: member.home().client.as_one_call(), patience, ..*self }
+    }
+
+    pub(super) fn begin_waiting(&self) {
+        self.has_waited.fetch_or(self.patience == Patience::Wait, Ordering::Relaxed);
+    }
+
+    /// Gives up nodes that cannot have their turn now.
+    pub(super) async fn withdraw<T>(&self, contenders: impl IntoIterator<Item = Contender>) -> Step<T> {
+        let deletes: Vec<_> =
+            contenders.into_iter().map(|contender| contender.release(&self.eager)).collect();
+        if self.patience == Patience::Try {
+            // A delete that fails here goes on in the background.
+            join_all(deletes).await;
+        }
+        Err(Setback::Busy)
+    }
+}
+
+/// A contender that has just entered its queue.
+pub(super) struct Arrival {
+    pub(super) contender: Contender,
+    pub(super) sight: Sight,
+    listed: Option<Vec<Rank>>,
+    pub(super) is_first: bool,
+}
+
+impl Arrival {
+    pub(super) fn of(entrance: Entrance) -> Step<Self> {
+        let Entrance { mut contenders, mut sight, .. } = entrance;
+        let contender = contenders.pop().ok_or(Setback::Displaced)?;
+        let (own, directory) = (contender.rank(), &contender.directory);
+        let listed: Option<Vec<_>> = sight.names.take().map(|names| {
+            names
+                .iter()
+                .filter(|name| !directory.has_departed(name))
+                .filter_map(|name| Rank::parse(name))
+                .collect()
+        });
+        if let Some(rank) = listed.iter().flatten().chain([&own]).find(|rank| rank.has_overflowed()) {
+            let problem = format!(
+                "the directory's counter has overflowed at {:?}, so it gives no order; \
+                 delete the directory while nobody holds the lock",
+                rank.name
+            );
+            return Err(failure("acquire", &directory.path, ErrorKind::InvalidData(problem)).into());
+        }
+        if listed.as_ref().is_some_and(|listed| !listed.contains(&own)) {
+            return Err(Setback::Displaced);
+        }
+        let is_first = listed.as_ref().is_some_and(|listed| !listed.iter().any(|other| other.blocks(&own)));
+        Ok(Self { contender, sight, listed, is_first })
+    }
+
+    pub(super) async fn turn(mut self, round: &Round<'_>) -> Step<Contender> {
+        if self.is_first {
+            self.contender.hold(&self.sight);
+            return Ok(self.contender);
+        }
+        round.begin_waiting();
+        self.contender.wait(&self.sight, self.listed);
+        self.contender.standing.turn().await;
+        if self.contender.standing.is_alive()? { Ok(self.contender) } else { Err(Setback::Displaced) }
+    }
+}
+
+impl Place {
+    pub(super) fn entrance(&self, round: &Round<'_>) -> Result<Entrance> {
+        let lists = round.patience != Patience::Wait || self.directory.local_contenders() < OWN_LISTINGS;
+        Ok(Entrance::new(&self.directory, self.role.marker(), &self.data, 1, round.session)?.listing(lists))
+    }
+
+    async fn take(&self, round: &Round<'_>) -> Step<Contender> {
+        let mut entrance = self.entrance(round)?;
+        enter(&round.client(), &mut [&mut entrance]).await?;
+        let arrival = Arrival::of(entrance)?;
+        if arrival.is_first || round.patience == Patience::Wait {
+            arrival.turn(round).await
+        } else {
+            round.withdraw([arrival.contender]).await
+        }
+    }
+}
+
+impl Part {
+    /// The directory at the path that the user gave.
+    pub(super) fn home(&self) -> &Arc<Directory> {
+        match self {
+            Self::Place(place) => &place.directory,
+            Self::Permits(permits) => &permits.layout.home,
+        }
+    }
+
+    pub(super) fn is_exclusive(&self) -> bool {
+        match self {
+            Self::Place(place) => place.role.is_exclusive(),
+            Self::Permits(permits) => permits.is_exclusive,
+        }
+    }
+
+    async fn take(&self, round: &Round<'_>) -> Step<Vec<Contender>> {
+        match self {
+            Self::Place(place) => Ok(vec![place.take(round).await?]),
+            Self::Permits(permits) => Box::pin(permits.take(round)).await,
+        }
+    }
+}
+
+/// Tries all parts at once, and keeps those before the first that is busy. So whoever waits for a part holds
+/// only earlier ones, as if they had been taken one by one.
+async fn take_free(parts: &[Part], round: &Round<'_>) -> Step<Vec<Vec<Contender>>> {
+    let glances = parts
+        .iter()
+        .map(|part| async move { part.take(&round.for_member(part, Patience::Glance)).await })
+        .collect::<Vec<_>>();
+    join_all(glances).await.into_iter().take_while(|taken| !matches!(taken, Err(Setback::Busy))).collect()
+}
+
+/// Waits for a lease of the round's session, and makes sure of nodes that were last seen too long ago.
+async fn lease(taken: &[Vec<Contender>], round: &Round<'_>) -> Step<SessionLease> {
+    let first = taken.iter().flatten().next().ok_or(Setback::Displaced)?;
+    let check = |contender: &Contender| round.client().transaction().requiring(contender.path()).commit();
+    let stale = taken.iter().flatten().filter(|contender| contender.is_stale());
+    join_all(stale.map(check).collect::<Vec<_>>())
+        .await
+        .into_iter()
+        .try_for_each(|checked| checked.map(drop))?;
+    loop {
+        match first.keeper.current() {
+            Some(lease) if lease.session_id() == round.session => return Ok(lease),
+            Some(_) => return Err(Setback::Displaced),
+            // The lease ran out, and the session may have lived on. A write renews it, as a rule.
+            None => check(first).await?,
+        };
+        let heartbeat = round.eager.session_timeout() / 6;
+        tokio::time::timeout(heartbeat, first.keeper.lease()).await.ok().transpose()?;
+    }
+}
+
+async fn take_all(parts: &[Part], round: &Round<'_>) -> Step<Hold> {
+    let mut taken = if parts.len() > 1 { Box::pin(take_free(parts, round)).await? } else { Vec::new() };
+    for part in parts.iter().skip(taken.len()) {
+        let member = (parts.len() > 1).then(|| round.for_member(part, round.patience));
+        match part.take(member.as_ref().unwrap_or(round)).await {
+            Err(Setback::Busy) => return round.withdraw(taken.into_iter().rev().flatten()).await,
+            contenders => taken.push(contenders?),
+        }
+    }
+    let lease = lease(&taken, round).await?;
+    let mut taken = parts.iter().zip(taken);
+    let hold = Hold::new(taken.next().ok_or(Setback::Displaced)?, taken, lease);
+    for contender in &hold.contenders {
+        contender.standing.is_alive()?;
+    }
+    if hold.grant.term.remaining().is_ok() { Ok(hold) } else { Err(Setback::Displaced) }
+}
+
+/// `None` if somebody is in the way and `patience` does not wait.
+pub(super) async fn acquire(home: &Directory, parts: &[Part], patience: Patience) -> Result<Option<Hold>> {
+    let (eager, has_waited) = (home.client.as_one_call(), AtomicBool::new(patience == Patience::Forever));
+    let patience = if patience == Patience::Forever { Patience::Wait } else { patience };
+    let rounds = async {
+        loop {
+            let connecting = if has_waited.load(Ordering::Relaxed) { patient(&eager) } else { eager.clone() };
+            let session = connecting.wait_connected().await?;
+            let round = Round { session, patience, eager: eager.clone(), has_waited: &has_waited };
+            match take_all(parts, &round).await {
+                Ok(hold) => return Ok(Some(hold)),
+                Err(Setback::Busy) => return Ok(None),
+                Err(Setback::Failed(error)) => return Err(error),
+                Err(Setback::Displaced) if has_waited.load(Ordering::Relaxed) => {}
+                Err(Setback::Displaced) => {
+                    let is_same_session = eager.session_id() == Some(session);
+                    let cause =
+                        if is_same_session { ErrorKind::RequiredNodeGone } else { ErrorKind::SessionLost };
+                    eager.back_off(failure("acquire", &home.path, cause)).await?;
+                }
+            }
+        }
+    };
+    // Whatever a lost create did is undone, so its outcome is no concern of the caller's.
+    rounds.await.map_err(|error: Error| match error.path() {
+        Some(_) if !error.is_outcome_unknown() => error,
+        _ => failure("acquire", &home.path, error.kind().clone()),
+    })
+}

@@ -1,0 +1,142 @@
+//! The guard of every lock and leadership.
+
+use std::fmt;
+use std::ops::Deref;
+use std::pin::pin;
+use std::sync::{Arc, OnceLock};
+
+use futures::future::{BoxFuture, try_join_all};
+use zk_client::SessionLease;
+
+use super::attempt::Part;
+use super::lease::{Grant, Granted};
+use super::queue::{Contender, Term};
+use crate::{Lease, LockLost, Owner, Result, lock_kind};
+
+/// The nodes of one grant. They go with the last guard that shares it.
+#[derive(Debug)]
+pub(super) struct Hold {
+    pub(super) grant: Arc<Grant>,
+    pub(super) contenders: Vec<Contender>,
+    /// What was taken first, which is all of it unless this is a multi-lock's.
+    pub(super) part: Part,
+}
+
+impl Hold {
+    pub(super) fn new<'a>(
+        first: (&Part, Vec<Contender>),
+        rest: impl Iterator<Item = (&'a Part, Vec<Contender>)>,
+        lease: SessionLease,
+    ) -> Self {
+        let (term, part) = (Term::new(lease), first.0.clone());
+        let mut contenders = Vec::new();
+        let mut grant = |part: &Part, taken: Vec<Contender>| {
+            taken.iter().for_each(|contender| contender.standing.uphold(&term));
+            let granted = Granted {
+                path: part.home().path.clone(),
+                token: taken.first().filter(|_| part.is_exclusive()).map(|contender| contender.czxid),
+                nodes: taken.iter().map(|one| (one.path().to_owned(), one.standing.clone())).collect(),
+            };
+            contenders.extend(taken);
+            granted
+        };
+        let (first, rest) = (grant(first.0, first.1), rest.map(|(part, taken)| grant(part, taken)).collect());
+        let client = part.home().client.for_background();
+        Self { grant: Arc::new(Grant { client, term, first, rest }), contenders, part }
+    }
+}
+
+/// A held lock. Dropping it releases the lock in the background, through any outage.
+///
+/// The lock can be lost while the guard lives: see [`Lease`], whose methods it has. A lost guard stays lost,
+/// and keeps its node, if the session still has it, until it is dropped. It keeps the client open.
+#[must_use = "dropping the guard releases the lock"]
+pub struct LockGuard<K = lock_kind::Exclusive> {
+    lease: Lease<K>,
+    pub(super) hold: Arc<Hold>,
+    pub(super) owner: OnceLock<Owner>,
+}
+
+impl<K> LockGuard<K> {
+    pub(super) fn new(hold: Arc<Hold>, owner: Option<Owner>) -> Self {
+        Self {
+            lease: Lease::new(hold.grant.clone()),
+            hold,
+            owner: owner.map(OnceLock::from).unwrap_or_default(),
+        }
+    }
+
+    /// A view of this guard to hand to other tasks.
+    pub fn lease(&self) -> Lease<K> {
+        self.lease.clone()
+    }
+
+    /// The token with which [`acquire_as`](crate::Lock::acquire_as) re-enters this lock.
+    pub fn owner(&self) -> Owner {
+        self.owner.get_or_init(|| Owner::holding(&self.hold)).clone()
+    }
+
+    /// Releases the lock, and waits until its nodes are gone. With other guards of the same owner left, it only
+    /// gives up this one's share.
+    ///
+    /// [`Error::LockLost`](crate::Error::LockLost) says that the lock had been lost before. After any error
+    /// the nodes are still deleted, in the background.
+    ///
+    /// # Cancel safety
+    /// The release begins with this call, and goes on if the future is dropped.
+    pub fn release(self) -> BoxFuture<'static, Result<()>> {
+        let (grant, held) = (self.lease.grant, self.hold.grant.check());
+        let contenders = Arc::into_inner(self.hold).map(|hold| hold.contenders).unwrap_or_default();
+        let release = |contender: Contender| contender.release(&grant.client);
+        let deletes: Vec<_> = contenders.into_iter().rev().map(release).collect();
+        Box::pin(async move {
+            held?;
+            // While the lease runs, no node can have gone with the session.
+            if try_join_all(deletes).await?.contains(&false) && grant.term.lease.is_valid() {
+                return Err(grant.lost(LockLost::NodeDeleted));
+            }
+            Ok(())
+        })
+    }
+
+    /// Runs `section` and then releases. If the lock is lost, the section is dropped at its next await. The
+    /// result is [`Error::LockLost`](crate::Error::LockLost) unless the lock was held up to the section's end.
+    ///
+    /// # Cancel safety
+    /// Dropping the future drops the section first, and then releases.
+    pub async fn run<F: Future>(self, section: impl FnOnce(Lease<K>) -> F) -> Result<F::Output> {
+        self.ensure_held()?;
+        let output = {
+            let section = pin!(section(self.lease()));
+            tokio::select! {
+                biased;
+                reason = self.lost() => return Err(self.grant.lost(reason)),
+                output = section => output,
+            }
+        };
+        let session = self.grant.term.lease.clone();
+        // The section is done, so a delete that an outage holds up is no failure, and is not waited out.
+        tokio::select! {
+            biased;
+            released = self.release() => match released {
+                Err(lost) if lost.lock_lost().is_some() => Err(lost),
+                _ => Ok(output),
+            },
+            _ = session.ended() => Ok(output),
+        }
+    }
+}
+
+impl<K> Deref for LockGuard<K> {
+    type Target = Lease<K>;
+
+    fn deref(&self) -> &Lease<K> {
+        &self.lease
+    }
+}
+
+impl<K> fmt::Debug for LockGuard<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("LockGuard").field(&self.lease).finish()
+    }
+}

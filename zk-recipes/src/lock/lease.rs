@@ -1,0 +1,250 @@
+//! What a holder can ask about its lock.
+
+use std::fmt;
+use std::future::poll_fn;
+use std::marker::PhantomData;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use tokio_util::sync::CancellationToken;
+use zk_client::{Client, LeaseEnd, SessionId, Transaction, path};
+
+use super::queue::{Standing, Term};
+use crate::{Error, Result};
+
+/// A number that grows with every exclusive grant of a lock: the `czxid` of the holder's node. A store that
+/// refuses tokens below the highest that it has seen turns away a holder that has been replaced.
+pub type FencingToken = i64;
+
+/// The kinds of grant, which decide what a [`Lease`] offers.
+pub mod lock_kind {
+    /// One holder: a mutex or a leadership.
+    #[derive(Debug, Clone, Copy)]
+    pub enum Exclusive {}
+
+    /// The write side of a read-write lock: one holder, who can downgrade.
+    #[derive(Debug, Clone, Copy)]
+    pub enum Write {}
+
+    /// The read side of a read-write lock, or leases of a semaphore. It has no fencing token.
+    #[derive(Debug, Clone, Copy)]
+    pub enum Shared {}
+
+    /// Several locks together.
+    #[derive(Debug, Clone, Copy)]
+    pub enum Multi {}
+
+    /// The kinds that have one fencing token.
+    pub trait Fenced {}
+
+    impl Fenced for Exclusive {}
+    impl Fenced for Write {}
+}
+
+/// Why a lock is no longer held.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum LockLost {
+    /// The ensemble was not heard from in time, and may expire the session at any moment.
+    #[error("the lease ran out before the ensemble renewed it")]
+    LeaseRanOut,
+    /// The session has ended.
+    #[error("the session has ended")]
+    SessionLost,
+    /// Somebody deleted the holder's node.
+    #[error("its node was deleted")]
+    NodeDeleted,
+    /// The client was closed.
+    #[error("the client was closed")]
+    Closed,
+    /// The holder's node can no longer be watched: reading it was refused, or the runtime has shut down.
+    #[error("its node can no longer be watched")]
+    Unwatched,
+    /// The guard was released or dropped.
+    #[error("it was released")]
+    Released,
+}
+
+impl From<LeaseEnd> for LockLost {
+    fn from(end: LeaseEnd) -> Self {
+        match end {
+            LeaseEnd::SessionLost => Self::SessionLost,
+            LeaseEnd::Closed => Self::Closed,
+            _ => Self::LeaseRanOut,
+        }
+    }
+}
+
+/// One of the locks in a grant.
+#[derive(Debug)]
+pub(super) struct Granted {
+    pub(super) path: String,
+    pub(super) token: Option<FencingToken>,
+    pub(super) nodes: Vec<(String, Standing)>,
+}
+
+#[derive(Debug)]
+pub(super) struct Grant {
+    pub(super) client: Client,
+    pub(super) term: Arc<Term>,
+    pub(super) first: Granted,
+    pub(super) rest: Vec<Granted>,
+}
+
+impl Grant {
+    fn locks(&self) -> impl Iterator<Item = &Granted> {
+        std::iter::once(&self.first).chain(&self.rest)
+    }
+
+    fn standings(&self) -> impl Iterator<Item = &Standing> {
+        self.locks().flat_map(|lock| &lock.nodes).map(|(_, standing)| standing)
+    }
+
+    pub(super) fn lost(&self, reason: LockLost) -> Error {
+        Error::LockLost { path: self.first.path.clone(), reason }
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        self.term.remaining().map(drop).map_err(|reason| self.lost(reason))
+    }
+
+    pub(super) fn transaction_on(&self, client: &Client) -> Transaction {
+        let is_open = self.term.begin_transaction();
+        let mut transaction = client.transaction();
+        for (node, _) in self.locks().flat_map(|lock| &lock.nodes) {
+            // The delete of a released node may still be on its way. An ephemeral node never has a child.
+            transaction =
+                transaction.requiring(if is_open { node.clone() } else { path::child(node, "released") });
+        }
+        transaction
+    }
+}
+
+/// A view of a held lock that cannot release it and does not keep it. Clones are cheap.
+/// A [`LockGuard`](crate::LockGuard) has all these methods too.
+pub struct Lease<K = lock_kind::Exclusive> {
+    pub(super) grant: Arc<Grant>,
+    kind: PhantomData<fn() -> K>,
+}
+
+impl<K> Lease<K> {
+    pub(super) fn new(grant: Arc<Grant>) -> Self {
+        Self { grant, kind: PhantomData }
+    }
+
+    /// Whether the lock is held. It turns false before the ensemble can expire the session, and stays false.
+    /// It reads the clock, so it is right straight after a process pause.
+    pub fn is_held(&self) -> bool {
+        self.grant.term.remaining().is_ok()
+    }
+
+    /// [`Error::LockLost`] unless the lock is held.
+    pub fn ensure_held(&self) -> Result<()> {
+        self.grant.check()
+    }
+
+    /// For how long the session is sure to last if the ensemble is not heard from again; zero once lost.
+    pub fn lease_remaining(&self) -> Duration {
+        self.grant.term.remaining().unwrap_or_default()
+    }
+
+    /// Waits until the lock is no longer held, and says why.
+    ///
+    /// # Cancel safety
+    /// Dropping the future has no effect.
+    pub fn lost(&self) -> impl Future<Output = LockLost> + Send + use<K> {
+        let term = self.grant.term.clone();
+        async move {
+            let mut cancelled = pin!(term.token.cancelled());
+            // Each poll reads the clock, since after a pause this task may run before any timer does.
+            poll_fn(|context| {
+                let _ = cancelled.as_mut().poll(context);
+                term.remaining().err().map_or(Poll::Pending, Poll::Ready)
+            })
+            .await
+        }
+    }
+
+    /// A new token that is cancelled when the lock is lost or released. Cancelling it affects nothing else.
+    pub fn cancellation_token(&self) -> CancellationToken {
+        self.grant.term.token.child_token()
+    }
+
+    /// A transaction that commits only while the holder's nodes exist, so never after another has had the lock.
+    pub fn transaction(&self) -> Transaction {
+        self.grant.transaction_on(&self.grant.client)
+    }
+
+    /// Whether somebody has asked the holder to let go; see [`Lock::request_revoke`](crate::Lock::request_revoke).
+    pub fn is_revoke_requested(&self) -> bool {
+        self.grant.standings().any(Standing::is_revoked)
+    }
+
+    /// Waits until somebody asks the holder to let go. Doing so is up to the holder.
+    ///
+    /// # Cancel safety
+    /// Dropping the future has no effect.
+    #[doc(alias = "makeRevocable")]
+    pub fn revoke_requested(&self) -> impl Future<Output = ()> + Send + use<K> {
+        let grant = self.grant.clone();
+        async move {
+            grant.standings().map(Standing::revoked).collect::<FuturesUnordered<_>>().next().await;
+        }
+    }
+
+    /// The path of the lock; for a multi-lock, of its first member.
+    pub fn path(&self) -> &str {
+        &self.grant.first.path
+    }
+
+    /// The path of the holder's node; the first, if there are several.
+    pub fn node_path(&self) -> &str {
+        self.node_paths().next().unwrap_or_default()
+    }
+
+    /// The paths of all the holder's nodes.
+    pub fn node_paths(&self) -> impl Iterator<Item = &str> {
+        self.grant.locks().flat_map(|lock| &lock.nodes).map(|(path, _)| path.as_str())
+    }
+
+    /// The session that the lock was granted to.
+    pub fn session_id(&self) -> SessionId {
+        self.grant.term.lease.session_id()
+    }
+}
+
+impl<K: lock_kind::Fenced> Lease<K> {
+    /// The token of this grant, which is higher than that of every earlier one.
+    pub fn fencing_token(&self) -> FencingToken {
+        self.grant.first.token.unwrap_or_default()
+    }
+}
+
+impl Lease<lock_kind::Multi> {
+    /// The path and token of each exclusive member, in the order of locking.
+    pub fn fencing_tokens(&self) -> impl Iterator<Item = (&str, FencingToken)> {
+        self.grant.locks().filter_map(|lock| Some((lock.path.as_str(), lock.token?)))
+    }
+
+    /// The token of the member at `path`; `None` if there is none, or it is shared.
+    pub fn fencing_token_of(&self, path: impl AsRef<str>) -> Option<FencingToken> {
+        self.fencing_tokens().find_map(|(member, token)| (member == path.as_ref()).then_some(token))
+    }
+}
+
+impl<K> Clone for Lease<K> {
+    fn clone(&self) -> Self {
+        Self::new(self.grant.clone())
+    }
+}
+
+impl<K> fmt::Debug for Lease<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (node, remaining) = (self.node_path(), self.grant.term.remaining());
+        f.debug_struct("Lease").field("node", &node).field("remaining", &remaining).finish()
+    }
+}

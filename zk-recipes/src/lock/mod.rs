@@ -1,0 +1,40 @@
+//! Curator's five locks, on one contender queue and one guard.
+
+mod attempt;
+mod guard;
+mod handle;
+mod lease;
+mod multi;
+mod mutex;
+mod owner;
+mod participants;
+mod permits;
+mod queue;
+mod read_write;
+mod semaphore;
+
+pub use guard::LockGuard;
+pub use handle::{Acquire, Lock};
+pub use lease::{FencingToken, Lease, LockLost, lock_kind};
+pub use multi::{InterProcessMultiLock, MultiLockBuilder};
+pub use mutex::InterProcessMutex;
+pub use owner::Owner;
+pub use participants::Participant;
+pub(crate) use participants::first_in_queue;
+pub(crate) use queue::{Role, patient};
+pub use read_write::InterProcessReadWriteLock;
+pub use semaphore::{InterProcessSemaphore, InterProcessSemaphoreMutex};
+
+/// Lets a named lock be used as the [`Lock`] inside it.
+macro_rules! deref_to {
+    ($wrapper:ty, $field:tt: $target:ty) => {
+        impl std::ops::Deref for $wrapper {
+            type Target = $target;
+
+            fn deref(&self) -> &Self::Target {
+                &self.$field
+            }
+        }
+    };
+}
+pub(crate) use deref_to;

@@ -1,0 +1,219 @@
+//! Taking a semaphore's leases, in Curator's layout.
+//!
+//! Leases are admitted if a listing after their creation shows no more than the limit: of any leases that are
+//! held together, the last to be created has counted all the others. The mutex in `locks` is the gate. It keeps
+//! waiters in order, and lets only one of them at a time have leases that are not admitted yet.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use futures::future::{OptionFuture, try_join};
+use tokio::time::{Instant, sleep};
+use zk_client::{Client, ErrorCode, ErrorKind, Result, Watch};
+
+use super::attempt::{Arrival, Patience, Place, Round, Setback, Step};
+use super::queue::{Contender, Directory, Entrance, Sight, counter, enter};
+use crate::steps::{failure, tolerate};
+
+const LEASE_MARKER: &str = "lease-";
+
+/// Goes before the marker, where Curator ignores it, with a fixed limit after it.
+const LIMIT_TAG: &str = "max";
+
+/// How long a caller who does not wait gives others to get through the gate, while there is room behind it.
+const GATE_GRACE: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Limit {
+    Fixed(usize),
+    /// The path of a shared count.
+    Shared(String),
+}
+
+#[derive(Debug)]
+pub(super) struct Layout {
+    pub(super) home: Arc<Directory>,
+    pub(super) gate: Place,
+    pub(super) leases: Arc<Directory>,
+    pub(super) limit: Limit,
+    /// Whether the last caller found others at the gate.
+    pub(super) is_contended: AtomicBool,
+}
+
+/// Some of a semaphore's leases.
+#[derive(Debug, Clone)]
+pub(super) struct Permits {
+    pub(super) layout: Arc<Layout>,
+    pub(super) count: usize,
+    pub(super) is_exclusive: bool,
+}
+
+/// The leases and the limit, with watches on both.
+struct Census {
+    sight: Sight,
+    limit: usize,
+    watches: (Option<Watch>, Option<Watch>),
+}
+
+impl Census {
+    async fn changed(self) {
+        tokio::select! {
+            biased;
+            Some(_) = OptionFuture::from(self.watches.0) => {}
+            Some(_) = OptionFuture::from(self.watches.1) => {}
+            else => {}
+        }
+    }
+}
+
+/// A count below zero admits nobody.
+fn shared_limit(path: &str, data: &[u8]) -> Result<usize> {
+    Ok(usize::try_from(i32::from_be_bytes(crate::value::number_bytes(path, data)?)).unwrap_or(0))
+}
+
+/// The fixed limit that the creator of a lease went by, if its name says.
+fn tagged_limit(name: &str) -> Option<usize> {
+    let tagged = counter(name)?.0.strip_suffix(LEASE_MARKER)?.strip_suffix('-')?;
+    tagged.rsplit_once(LIMIT_TAG)?.1.parse().ok()
+}
+
+impl Layout {
+    pub(super) async fn limit(&self, client: &Client) -> Result<usize> {
+        match &self.limit {
+            Limit::Fixed(limit) => Ok(*limit),
+            Limit::Shared(path) => shared_limit(path, &client.get_data().for_path(path).await?.data),
+        }
+    }
+
+    async fn watched_limit(&self, client: &Client) -> Result<(usize, Option<Watch>)> {
+        let Limit::Shared(path) = &self.limit else { return Ok((self.limit(client).await?, None)) };
+        let (node, watch) = client.get_data().watched().for_path(path).await?;
+        Ok((shared_limit(path, &node.data)?, Some(watch)))
+    }
+
+    async fn census(&self, client: &Client) -> Result<Census> {
+        let asked = Instant::now();
+        let listing = client.get_children().watched().for_path(&self.leases.path);
+        let listing = async { tolerate(listing.await, ErrorCode::NoNode) };
+        let (listing, (limit, limit_watch)) = try_join(listing, self.watched_limit(client)).await?;
+        let (children, watch) = listing.unzip();
+        Ok(Census { sight: Sight::listed(children, asked), limit, watches: (watch, limit_watch) })
+    }
+
+    /// The leases that count.
+    fn present<'a>(&'a self, sight: &'a Sight) -> impl Iterator<Item = &'a str> {
+        sight.names.iter().flatten().map(String::as_str).filter(|name| !self.leases.has_departed(name))
+    }
+
+    fn admits(&self, leases: &[Contender], sight: &Sight, limit: usize) -> Step<bool> {
+        let present: std::collections::BTreeSet<_> = self.present(sight).collect();
+        if !leases.iter().all(|lease| present.contains(lease.name())) {
+            return Err(Setback::Displaced);
+        }
+        if self.limit == Limit::Fixed(limit)
+            && let Some(theirs) = present.iter().filter_map(|name| tagged_limit(name)).find(|of| *of != limit)
+        {
+            let problem = format!(
+                "the limit is {limit} here, but {theirs} for another client that has a lease; \
+                 give all the same limit, or use a shared count to change it while running"
+            );
+            return Err(failure("acquire", &self.home.path, ErrorKind::InvalidArgument(problem)).into());
+        }
+        Ok(present.len() <= limit)
+    }
+}
+
+fn admitted(mut leases: Vec<Contender>, sight: &Sight) -> Vec<Contender> {
+    leases.iter_mut().for_each(|lease| lease.hold(sight));
+    leases
+}
+
+impl Permits {
+    fn entrance(&self, round: &Round<'_>) -> Result<Entrance> {
+        let layout = &self.layout;
+        let marker = match layout.limit {
+            Limit::Fixed(limit) => format!("{LIMIT_TAG}{limit}-{LEASE_MARKER}"),
+            Limit::Shared(_) => LEASE_MARKER.to_owned(),
+        };
+        Entrance::new(&layout.leases, &marker, &layout.gate.data, self.count, round.session)
+    }
+
+    pub(super) async fn take(&self, round: &Round<'_>) -> Step<Vec<Contender>> {
+        let layout = &*self.layout;
+        let client = round.client();
+        // Where the gate is likely to be free, the leases go in the same flight. They stay only if it was.
+        let is_quiet =
+            !layout.is_contended.load(Ordering::Relaxed) && layout.gate.directory.local_contenders() == 0;
+        let mut gate = layout.gate.entrance(round)?;
+        let mut early = is_quiet.then(|| self.entrance(round)).transpose()?;
+        let mut entrances: Vec<_> = std::iter::once(&mut gate).chain(&mut early).collect();
+        let ((), limit) = try_join(enter(&client, &mut entrances), layout.limit(&client)).await?;
+        let arrival = Arrival::of(gate)?;
+        layout.is_contended.store(!arrival.is_first, Ordering::Relaxed);
+
+        let (gate, leases, limit) = match early.filter(|_| arrival.is_first) {
+            Some(leases) if layout.admits(&leases.contenders, &leases.sight, limit)? => {
+                return Ok(admitted(leases.contenders, &leases.sight));
+            }
+            Some(leases) => (arrival.turn(round).await?, leases, limit),
+            None => {
+                let gate = self.pass_gate(arrival, round).await?;
+                let (client, mut leases) = (round.client(), self.entrance(round)?);
+                let ((), limit) = try_join(enter(&client, &mut [&mut leases]), layout.limit(&client)).await?;
+                (gate, leases, limit)
+            }
+        };
+        let Entrance { contenders: leases, sight, .. } = leases;
+        if layout.admits(&leases, &sight, limit)? {
+            return Ok(admitted(leases, &sight));
+        }
+        if round.patience != Patience::Wait {
+            return round.withdraw(leases.into_iter().chain([gate])).await;
+        }
+        round.begin_waiting();
+        let sight = self.wait_for_room(&gate, &leases, round).await?;
+        Ok(admitted(leases, &sight))
+    }
+
+    async fn wait_for_room(&self, gate: &Contender, leases: &[Contender], round: &Round<'_>) -> Step<Sight> {
+        let client = round.client();
+        while gate.standing.is_alive()? {
+            let census = self.layout.census(&client).await?;
+            if self.layout.admits(leases, &census.sight, census.limit)? {
+                return Ok(census.sight);
+            }
+            tokio::select! {
+                biased;
+                () = gate.standing.ended() => {}
+                () = census.changed() => {}
+            }
+        }
+        Err(Setback::Displaced)
+    }
+
+    async fn pass_gate(&self, arrival: Arrival, round: &Round<'_>) -> Step<Contender> {
+        match round.patience {
+            Patience::Glance if !arrival.is_first => Err(Setback::Busy),
+            Patience::Try if !arrival.is_first => tokio::select! {
+                biased;
+                gate = arrival.turn(round) => gate,
+                full = self.until_full(round) => Err(full.map_or_else(Setback::from, |()| Setback::Busy)),
+                () = sleep(GATE_GRACE) => Err(Setback::Busy),
+            },
+            _ => arrival.turn(round).await,
+        }
+    }
+
+    /// Those ahead at the gate are only passing through, unless there is no room.
+    async fn until_full(&self, round: &Round<'_>) -> Result<()> {
+        let client = round.client();
+        loop {
+            let census = self.layout.census(&client).await?;
+            if self.layout.present(&census.sight).count() + self.count > census.limit {
+                return Ok(());
+            }
+            census.changed().await;
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! Creating contenders' nodes and looking at their directory, in one flight where nothing goes wrong.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+use zk_client::{
+    Bytes, Children, Client, CreateMode, Created, Error, ErrorCode, Pipeline, Replies, Result, SessionId,
+    Slot, Stat,
+};
+
+use super::{Contender, Directory, counter};
+use crate::steps::{is_refusal, tolerate};
+
+/// A directory as it was at some time after an entrance's nodes were created.
+#[derive(Debug)]
+pub(crate) struct Sight {
+    pub(crate) directory_czxid: i64,
+    /// `None` if no listing was asked for.
+    pub(crate) names: Option<Vec<String>>,
+    pub(crate) asked: Instant,
+}
+
+impl Sight {
+    /// `None` is a directory that is gone.
+    pub(crate) fn listed(children: Option<Children>, asked: Instant) -> Self {
+        let directory_czxid = children.as_ref().map_or(0, |children| children.stat.czxid);
+        Self {
+            directory_czxid,
+            names: Some(children.map(|children| children.names).unwrap_or_default()),
+            asked,
+        }
+    }
+}
+
+/// Some new contenders of one directory.
+#[derive(Debug)]
+pub(crate) struct Entrance {
+    pub(crate) contenders: Vec<Contender>,
+    pub(crate) sight: Sight,
+    directory: Arc<Directory>,
+    data: Bytes,
+    lists: bool,
+    makes_parents: bool,
+    /// Some creates went unanswered.
+    in_doubt: bool,
+}
+
+struct Boarded {
+    parents: Option<Slot<()>>,
+    creates: Vec<Slot<Created>>,
+    look: Look,
+}
+
+enum Look {
+    Listing(Slot<Children>),
+    Stat(Slot<Option<Stat>>),
+}
+
+impl Entrance {
+    pub(crate) fn new(
+        directory: &Arc<Directory>,
+        marker: &str,
+        data: &Bytes,
+        count: usize,
+        session: SessionId,
+    ) -> Result<Self> {
+        Ok(Self {
+            contenders: (0..count)
+                .map(|_| Contender::new(directory, marker, session))
+                .collect::<Result<_>>()?,
+            sight: Sight::listed(None, Instant::now()),
+            directory: directory.clone(),
+            data: data.clone(),
+            lists: true,
+            makes_parents: directory.is_likely_missing(),
+            in_doubt: false,
+        })
+    }
+
+    pub(crate) fn listing(self, lists: bool) -> Self {
+        Self { lists, ..self }
+    }
+
+    /// `client` is a view of the directory's own client.
+    fn board(&self, client: &Client, pipeline: &mut Pipeline) -> Boarded {
+        let missing =
+            || self.contenders.iter().filter(|contender| !contender.is_confirmed()).map(Contender::path);
+        let parents = missing().next().filter(|_| self.makes_parents);
+        Boarded {
+            parents: parents.map(|path| pipeline.create_parent_containers(path)),
+            creates: missing()
+                .map(|path| pipeline.create(path, self.data.clone(), CreateMode::EphemeralSequential))
+                .collect(),
+            look: match self.lists {
+                true => Look::Listing(pipeline.read(client.get_children().with_stat(), &self.directory.path)),
+                false => Look::Stat(pipeline.read(client.check_exists(), &self.directory.path)),
+            },
+        }
+    }
+
+    /// Takes in the replies. Returns whether all nodes exist and were looked at.
+    fn land(&mut self, boarded: Boarded, replies: &mut Replies, asked: Instant) -> Result<bool> {
+        let obstacle = boarded.parents.and_then(|parents| replies.take(parents).err());
+        let mut failure: Option<Error> = None;
+        let missing = self.contenders.iter_mut().filter(|contender| !contender.is_confirmed());
+        for (contender, create) in missing.zip(boarded.creates) {
+            match replies.take(create) {
+                Ok(created) => {
+                    self.directory.note_entry(counter(&created.path).is_some_and(|(_, number)| number == 0));
+                    contender.confirm(&created);
+                }
+                Err(error) if is_refusal(&error, ErrorCode::NoNode) => {
+                    self.makes_parents = true;
+                    failure = failure.or_else(|| obstacle.clone());
+                }
+                Err(error) => {
+                    self.in_doubt |= error.is_outcome_unknown();
+                    failure = failure.or(Some(error));
+                }
+            }
+        }
+        failure.map_or(Ok(()), Err)?;
+        self.sight = match boarded.look {
+            Look::Listing(slot) => Sight::listed(tolerate(replies.take(slot), ErrorCode::NoNode)?, asked),
+            Look::Stat(slot) => match replies.take(slot)? {
+                Some(stat) => Sight { directory_czxid: stat.czxid, names: None, asked },
+                None => Sight::listed(None, asked),
+            },
+        };
+        Ok(self.contenders.iter().all(Contender::is_confirmed))
+    }
+
+    async fn settle_doubt(&mut self, client: &Client) -> Result<()> {
+        if std::mem::take(&mut self.in_doubt) {
+            for contender in self.contenders.iter_mut().filter(|contender| !contender.is_confirmed()) {
+                contender.find(client).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Creates every node exactly once, with any missing parents, and leaves a sight in each entrance.
+pub(crate) async fn enter(client: &Client, entrances: &mut [&mut Entrance]) -> Result<()> {
+    loop {
+        let mut pipeline = client.pipeline();
+        let boarded: Vec<_> =
+            entrances.iter().map(|entrance| entrance.board(client, &mut pipeline)).collect();
+        let asked = Instant::now();
+        let mut replies = pipeline.send().await?;
+        let mut outcome: Result<bool> = Ok(true);
+        for (entrance, boarded) in entrances.iter_mut().zip(boarded) {
+            let landed = entrance.land(boarded, &mut replies, asked);
+            outcome = outcome.and_then(|so_far| Ok(so_far & landed?));
+        }
+        match outcome {
+            Ok(true) => return Ok(()),
+            Ok(false) => {}
+            Err(error) if error.is_transient() => client.back_off(error).await?,
+            Err(error) => return Err(error),
+        }
+        for entrance in entrances.iter_mut() {
+            entrance.settle_doubt(client).await?;
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! The contender queue under every lock and election.
+//!
+//! The caller's own future creates its node and lists the directory, in one flight ([`entrance`]). If nobody is
+//! ahead, that is all. Everything later is the work of one task for each client and directory ([`steward`]),
+//! which keeps one picture of the queue for all of that client's contenders ([`line`]). So a future that is
+//! not polled holds up nothing but its own place, and a guard learns of its loss without being awaited.
+
+mod contender;
+mod directory;
+mod entrance;
+mod line;
+mod names;
+mod standing;
+mod steward;
+
+use std::time::Duration;
+
+pub(super) use contender::Contender;
+pub(super) use directory::Directory;
+pub(super) use entrance::{Entrance, Sight, enter};
+pub(crate) use names::Role;
+pub(super) use names::{Rank, counter};
+pub(super) use standing::{Standing, Term};
+use zk_client::{Client, RetryPolicy};
+
+/// A view whose calls outlast any outage.
+pub(crate) fn patient(client: &Client) -> Client {
+    let policy = RetryPolicy::bounded_exponential_backoff(FIRST_PAUSE, LONGEST_PAUSE, u32::MAX);
+    client.for_background().with_timeout(Duration::MAX).with_retry_policy(policy)
+}
+
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
