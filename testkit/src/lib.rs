@@ -73,10 +73,14 @@
 //! [`drop_when_woken`] covers the other half of each await: the reply has come, but was never taken.
 //! Never pause the clock with a fixture that uses sockets, since time would jump while bytes are in flight.
 
+#[cfg(feature = "tls")]
+mod authority;
 mod cancel;
 mod fixture;
 mod wait;
 
+#[cfg(feature = "tls")]
+pub use authority::Authority;
 pub use cancel::{drop_at_pending, drop_when_woken};
 pub use fixture::{Fixture, NAMESPACE, SESSION_TIMEOUT};
 pub use wait::{PATIENCE, eventually, soon};

@@ -92,3 +92,19 @@ pub(crate) fn unknown<T: Debug>(result: Result<T>) -> Error {
     assert!(!matches!(error.kind(), ErrorKind::Refused(_)), "{error}");
     error
 }
+
+/// The connection's identities of one scheme, in order.
+pub(crate) async fn users(client: &Client, scheme: &str) -> Vec<String> {
+    let identities = client.who_am_i().await.unwrap().into_iter();
+    let mut users: Vec<_> = identities.filter(|who| who.scheme == scheme).map(|who| who.user).collect();
+    users.sort();
+    users
+}
+
+/// Runs `cause`, and waits for the connection that follows.
+pub(crate) async fn reconnect(client: &Client, cause: impl AsyncFnOnce()) {
+    let before = client.status().connections;
+    cause().await;
+    let status = soon(client.wait_for_status(|now| now.connections > before && now.is_connected())).await;
+    assert!(!status.closed, "the client stopped: {:?}", client.wait_connected().await);
+}
