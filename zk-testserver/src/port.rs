@@ -3,10 +3,13 @@
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
 const BACKLOG: u32 = 4_096;
+/// How often, a millisecond apart, a closed listener is given the chance to be gone.
+const CLOSE_CHECKS: usize = 5_000;
 
 pub(crate) struct Port {
     pub address: SocketAddr,
@@ -18,7 +21,8 @@ pub(crate) struct Port {
     released: bool,
 }
 
-fn bind(address: SocketAddr) -> io::Result<TcpSocket> {
+/// A socket that holds the address, and does not listen yet.
+pub(crate) fn bind(address: SocketAddr) -> io::Result<TcpSocket> {
     let socket = TcpSocket::new_v4()?;
     // On Windows this option would let two servers share the port.
     socket.set_reuseaddr(cfg!(unix))?;
@@ -49,9 +53,18 @@ impl Port {
     }
 
     pub(crate) fn refuse(&mut self) {
-        if self.listener.take().map(drop).is_some() {
-            // If this fails, `listen` tries again and reports why.
-            self.reservation = bind(self.address).ok();
+        if self.listener.take().is_none() {
+            return;
+        }
+        // A child process that another thread is starting keeps the listener open until its exec.
+        for _ in 0..CLOSE_CHECKS {
+            match bind(self.address) {
+                Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
+                    std::thread::sleep(Duration::from_millis(1));
+                }
+                // If this failed, `listen` tries again and reports why.
+                outcome => return self.reservation = outcome.ok(),
+            }
         }
     }
 
