@@ -28,12 +28,25 @@ struct Arguments {
     /// The loopback port; 0 picks a free one
     #[arg(long, short, global = true, default_value_t = 2181)]
     port: u16,
-    /// The release of Apache ZooKeeper to act as
-    #[arg(long, global = true, value_name = "RELEASE", default_value = "3.9")]
-    act_as: Release,
-    /// How often emptied containers and expired TTL nodes are deleted
-    #[arg(long, global = true, value_name = "MILLISECONDS", default_value_t = 60_000)]
-    sweep_interval_ms: u64,
+    /// The release of Apache ZooKeeper to act as [default: 3.9]
+    #[arg(long, global = true, value_name = "RELEASE")]
+    act_as: Option<Release>,
+    /// How often emptied containers and expired TTL nodes are deleted [default: 60000]
+    #[arg(long, global = true, value_name = "MILLISECONDS")]
+    sweep_interval_ms: Option<u64>,
+}
+
+/// A server that this command has started.
+struct Running {
+    pid: u32,
+    options: String,
+}
+
+/// The settings that are given, as a command line.
+fn options(act_as: Option<Release>, sweep_interval_ms: Option<u64>) -> Vec<String> {
+    let release = act_as.and_then(|release| release.to_possible_value());
+    let release = release.map(|release| format!("--act-as={}", release.get_name()));
+    release.into_iter().chain(sweep_interval_ms.map(|ms| format!("--sweep-interval-ms={ms}"))).collect()
 }
 
 #[derive(Clone, Copy, Subcommand)]
@@ -90,17 +103,23 @@ impl Arguments {
             (Action::Start | Action::Restart, None) => say(&format!("STARTED on {}", self.spawn()?)),
             (Action::Stop, None) => say(&format!("no zk-testserver to stop on {address}")),
             (_, None) => return Err(io::Error::other(format!("no zk-testserver is running on {address}"))),
-            (Action::Start | Action::StartForeground, Some(pid)) => {
+            (Action::Start | Action::StartForeground, Some(Running { pid, .. })) => {
                 return Err(io::Error::other(format!(
                     "zk-testserver is already running on {address} as process {pid}"
                 )));
             }
-            (Action::Status, Some(pid)) => {
+            (Action::Status, Some(Running { pid, .. })) => {
                 let report = four_letter_word(address, "srvr").await?;
                 say(&format!("zk-testserver is running on {address} as process {pid}"));
                 report.lines().filter(|line| line.starts_with("Mode: ")).for_each(say);
             }
-            (Action::Restart, Some(_)) => {
+            (Action::Restart, Some(Running { options: kept, .. })) => {
+                let is_kept = |asked: &String| kept.split(' ').any(|option| option == asked);
+                if !options(self.act_as, self.sweep_interval_ms).iter().all(is_kept) {
+                    return Err(io::Error::other(format!(
+                        "a restart keeps the settings ({kept}); to change them, stop the server and start it"
+                    )));
+                }
                 four_letter_word(address, remote::RESTART).await?;
                 say(&format!("RESTARTED on {address}"));
             }
@@ -112,8 +131,8 @@ impl Arguments {
         Ok(())
     }
 
-    /// The process id of the server on the port. Any other program there is an error.
-    async fn running(&self) -> io::Result<Option<u32>> {
+    /// The server on the port. Any other program there is an error.
+    async fn running(&self) -> io::Result<Option<Running>> {
         if self.port == 0 {
             return Ok(None);
         }
@@ -121,17 +140,23 @@ impl Arguments {
             Err(error) if error.kind() == ErrorKind::ConnectionRefused => return Ok(None),
             answer => answer.unwrap_or_default(),
         };
-        let pid = answer.strip_prefix("zk-testserver ").and_then(|pid| pid.trim_end().parse().ok());
+        let running = answer.strip_prefix("zk-testserver ").and_then(|rest| {
+            let (pid, options) = rest.trim_end().split_once(' ')?;
+            Some(Running { pid: pid.parse().ok()?, options: options.into() })
+        });
         let taken = format!("{} belongs to another program; choose a port with --port", self.address());
-        pid.map(Some).ok_or_else(|| io::Error::other(taken))
+        running.map(Some).ok_or_else(|| io::Error::other(taken))
     }
 
     async fn serve(&self) -> io::Result<()> {
+        let release = self.act_as.unwrap_or(Release::V3_9);
         let server = TestServer::builder()
             .port(self.port)
-            .version(if self.act_as == Release::V3_8 { Version::V3_8 } else { Version::V3_9 })
-            .container_sweep_interval(Duration::from_millis(self.sweep_interval_ms))
-            .with(|config| config.remote_control = true)
+            .version(if release == Release::V3_8 { Version::V3_8 } else { Version::V3_9 })
+            .with(|config| {
+                config.sweep_interval = self.sweep_interval_ms.unwrap_or(config.sweep_interval);
+                config.command_line = Some(options(Some(release), Some(config.sweep_interval)).join(" "));
+            })
             .start()
             .await?;
         say(&server.connect_string());
@@ -144,11 +169,7 @@ impl Arguments {
     /// Starts a server that outlives this process, and returns its address once it listens.
     fn spawn(&self) -> io::Result<String> {
         let mut command = Command::new(std::env::current_exe()?);
-        command
-            .arg(format!("--port={}", self.port))
-            .arg(format!("--sweep-interval-ms={}", self.sweep_interval_ms));
-        command
-            .args(self.act_as.to_possible_value().map(|release| format!("--act-as={}", release.get_name())));
+        command.arg(format!("--port={}", self.port)).args(options(self.act_as, self.sweep_interval_ms));
         // In a group of its own, the terminal's Ctrl-C and hang-up pass it by.
         #[cfg(unix)]
         std::os::unix::process::CommandExt::process_group(&mut command, 0);

@@ -23,7 +23,7 @@ pub(crate) fn next_multiple(time: Millis, period: Millis) -> Millis {
 pub enum Version {
     /// 3.8.0: a connection has one watch mode per path, and the last one set wins.
     V3_8,
-    /// 3.9: watch modes coexist, events carry a zxid, and `exists` needs the READ permission.
+    /// 3.9.5: watch modes coexist, events carry a zxid, and `exists` needs the READ permission.
     #[default]
     V3_9,
 }
@@ -43,8 +43,8 @@ pub(crate) struct Config {
     pub local_sessions: bool,
     pub enforce_quotas: bool,
     pub sasl_users: BTreeMap<String, Secret>,
-    /// Whether the binary's own four letter words are obeyed.
-    pub remote_control: bool,
+    /// The binary's options, if it runs this server. Only then are its own four letter words obeyed.
+    pub command_line: Option<String>,
 }
 
 impl Default for Config {
@@ -63,7 +63,7 @@ impl Default for Config {
             local_sessions: true,
             enforce_quotas: false,
             sasl_users: BTreeMap::new(),
-            remote_control: false,
+            command_line: None,
         }
     }
 }

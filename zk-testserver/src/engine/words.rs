@@ -9,7 +9,7 @@ use crate::config::Version;
 
 /// The words with which the binary controls a server of its own. No other server answers them.
 pub(crate) mod remote {
-    /// Answered with the process id.
+    /// Answered with the process id and the options.
     pub(crate) const IDENTIFY: &str = "tspi";
     pub(crate) const RESTART: &str = "tsre";
     pub(crate) const HALT: &str = "tsha";
@@ -54,8 +54,8 @@ impl Engine {
             "mntr" => self.metrics(index),
             "conf" => self.settings(index),
             "wchs" => self.members[index].watches.summary(),
-            remote::IDENTIFY | remote::RESTART | remote::HALT if self.config.remote_control => {
-                format!("zk-testserver {}\n", std::process::id())
+            remote::IDENTIFY | remote::RESTART | remote::HALT => {
+                format!("zk-testserver {} {}\n", std::process::id(), self.config.command_line.as_ref()?)
             }
             _ if UNLISTED.split(' ').any(|unlisted| unlisted == word) => {
                 format!("{word} is not executed because it is not in the whitelist.\n")
@@ -65,7 +65,7 @@ impl Engine {
     }
 
     fn version_text(&self) -> String {
-        let release = if self.config.version == Version::V3_8 { "3.8.0" } else { "3.9.4" };
+        let release = if self.config.version == Version::V3_8 { "3.8.0" } else { "3.9.5" };
         format!("{release}-zk-testserver, built on 1970-01-01 00:00 UTC")
     }
 

@@ -22,7 +22,9 @@ struct Background {
 
 impl Background {
     fn run(&self, action: &str) -> (bool, String) {
-        run(&[action, "--port", self.address.rsplit(':').next().unwrap()])
+        let mut arguments: Vec<_> = action.split(' ').collect();
+        arguments.extend(["--port", self.address.rsplit(':').next().unwrap()]);
+        run(&arguments)
     }
 }
 
@@ -55,6 +57,11 @@ async fn a_restart_keeps_the_tree_and_a_stop_discards_it() {
     assert!(matches!(server.run("status"), (true, text) if text.ends_with("\nMode: standalone\n")));
     assert!(matches!(server.run("start"), (false, text) if text.contains("already running")));
 
+    for other in ["restart --act-as 3.9", "restart --sweep-interval-ms 5"] {
+        assert!(matches!(server.run(other), (false, text) if text.contains("--act-as=3.8")), "{other}");
+    }
+    client.ok(ephemeral("/b")).await;
+    assert!(server.run("restart --act-as 3.8").0);
     assert!(server.run("restart").0 && client.is_closed().await);
     assert!(Wire::tcp(&server.address).await.opened(&client.ticket).await.stat("/a").await.is_some());
 
