@@ -86,6 +86,22 @@ async fn a_held_reply_keeps_its_place_until_released() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_held_notification_keeps_the_replies_behind_it_waiting() {
+    let rig = Rig::start().await;
+    let mut peer = rig.peer().await;
+    let hold = rig.proxy.hold_notification(|event| event.path == "/b");
+    for path in ["/a", "/b"] {
+        peer.call(exists(path, true)).await.unwrap_err();
+    }
+    peer.ok(create("/a")).await;
+    assert!(!hold.has_fired());
+    assert!(stalls(peer.call(create("/b"))).await && hold.has_fired() && peer.events.len() == 1);
+    hold.release();
+    assert!(peer.outcome().await.is_ok());
+    assert_eq!(peer.events.iter().map(|(event, _)| &event.path).collect::<Vec<_>>(), ["/a", "/b"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_held_request_commits_after_its_client_has_gone() {
     let rig = Rig::start().await;
     let hold = rig.proxy.hold_request(Match::create());
