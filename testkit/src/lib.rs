@@ -13,7 +13,7 @@
 //! Each fixture has a fresh chroot, and its clients work in the namespace [`NAMESPACE`] below that. Both nodes
 //! exist from the start. Tests use plain paths such as `/locks/a`; only the proxy, the server and Java peers
 //! need [`Fixture::server_path`]. Servers tick and sweep containers every 100 ms, and grant sessions of
-//! 200 ms to 10 minutes. Keep the fixture alive for the whole test.
+//! 200 ms to 10 minutes (the bundled one, to an hour). Keep the fixture alive for the whole test.
 //!
 //! # Losing a reply
 //!

@@ -164,8 +164,8 @@ impl Builder<TestServer> {
 }
 
 impl Builder<TestCluster> {
-    /// How long a member that is cut off goes on serving its clients. The default is 10 s, as on a stock
-    /// ensemble (`syncLimit` times `tickTime`).
+    /// How long a member that is cut off goes on serving its clients, and how long one can stall and keep
+    /// them. The default is 10 s, as on a stock ensemble (`syncLimit` times `tickTime`).
     pub fn sync_limit(self, limit: Duration) -> Self {
         self.with(|config| config.sync_limit = millis(limit))
     }

@@ -123,16 +123,18 @@ impl Member {
     /// keeps no session alive. Writes, syncs and handshakes wait, and so does what is sent behind them; only a
     /// deposed leader still answers syncs. At the [sync limit](Builder::sync_limit) it drops its clients.
     pub fn cut_off(&self) {
-        self.relink(Engine::cut_off_link);
+        self.relink(|engine| Link::CutOff(engine.sync_deadline()));
     }
 
-    /// Freezes it like a paused process: it takes connections and bytes, and reads them once it is healed.
+    /// Freezes it like a paused process: it takes connections and bytes, and reads them once it is healed,
+    /// before it catches up.
     pub fn stall(&self) {
-        self.relink(|_| Link::Stalled);
+        self.relink(|engine| Link::Stalled(engine.sync_deadline()));
     }
 
     /// Ends a lag, cut or stall. The member catches up and passes on what it has held, even for clients that
-    /// have gone since. If the leader has changed meanwhile, it drops its clients and their requests instead.
+    /// have gone since. If the leader has changed meanwhile, or the [sync limit](Builder::sync_limit) has
+    /// passed, it drops its clients and their requests instead.
     pub fn heal(&self) {
         self.relink(|_| Link::InStep);
     }

@@ -1,13 +1,17 @@
 //! Who a connection is, and what ACLs let it do.
 
 use std::collections::HashSet;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use zk_proto::{Acl, ErrorCode, Identity, Perms, digest_id};
 
+use crate::config::{Config, Version};
+
 /// The most identities on one connection.
 const MAX_IDENTITIES: usize = 1_000;
+/// The most bytes that the `auth` entries of one request may stand for.
+pub(crate) const MAX_FILLED_IN: usize = 16 << 20;
 
 /// The identities of a connection.
 #[derive(Clone)]
@@ -68,19 +72,28 @@ impl Credentials {
     }
 
     /// The list to store for the one that was sent: checked, without duplicates, and with `auth` filled in.
-    pub(crate) fn resolve(&self, acl: &[Acl], has_sasl: bool) -> Result<Arc<[Acl]>, ErrorCode> {
+    /// What is filled in comes out of `room`.
+    pub(crate) fn resolve(
+        &self,
+        acl: &[Acl],
+        config: &Config,
+        room: &mut usize,
+    ) -> Result<Arc<[Acl]>, ErrorCode> {
         let mut seen = HashSet::new();
         let mut stored = Vec::new();
         for entry in acl.iter().filter(|entry| seen.insert(*entry)) {
             let valid = match entry.scheme.as_str() {
                 "auth" if !self.proved.is_empty() => {
+                    let size = self.proved.iter().map(|(_, id)| size_of::<Acl>() + id.len()).sum();
+                    *room = room.checked_sub(size).ok_or(ErrorCode::InvalidAcl)?;
                     stored.extend(self.proved.iter().map(|(scheme, id)| Acl::new(entry.perms, *scheme, id)));
                     continue;
                 }
                 "world" => entry.id == "anyone",
                 "digest" => entry.id.trim_end_matches(':').matches(':').count() == 1,
-                "ip" => Network::parse(&entry.id).is_some(),
-                "sasl" => has_sasl,
+                "ip" => Network::parse(&entry.id)
+                    .is_some_and(|network| network.0.is_ipv4() || config.version >= Version::V3_9),
+                "sasl" => !config.sasl_users.is_empty(),
                 _ => false,
             };
             if !valid {
@@ -108,16 +121,22 @@ fn digest_user(id: &str) -> &str {
     id.split(':').next().unwrap_or(id)
 }
 
-/// The id of an `ip` entry: an IPv4 address, and how many of its leading bits count.
-struct Network(Ipv4Addr, u32);
+/// The id of an `ip` entry: an address, and how many of its leading bits count.
+struct Network(IpAddr, u32);
 
 impl Network {
     fn parse(id: &str) -> Option<Self> {
-        let (address, bits) = id.split_once('/').unwrap_or((id, "32"));
-        Some(Self(address.parse().ok()?, bits.parse().ok().filter(|bits| *bits <= 32)?))
+        let most = if id.contains(':') { 128 } else { 32 };
+        let (address, bits) = match id.split_once('/') {
+            Some((address, bits)) => (address, bits.parse().ok().filter(|bits| *bits <= most)?),
+            None => (id, most),
+        };
+        Some(Self(address.parse().ok()?, bits))
     }
 
-    fn contains(&self, address: IpAddr) -> bool {
-        matches!(address, IpAddr::V4(address) if (address.to_bits() ^ self.0.to_bits()).leading_zeros() >= self.1)
+    /// Peers always come from an IPv4 address.
+    fn contains(&self, peer: IpAddr) -> bool {
+        let (IpAddr::V4(peer), IpAddr::V4(own)) = (peer, self.0) else { return false };
+        (peer.to_bits() ^ own.to_bits()).leading_zeros() >= self.1
     }
 }

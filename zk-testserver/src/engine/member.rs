@@ -24,8 +24,8 @@ pub(crate) enum Link {
     CutOff(Millis),
     /// Reaches nobody, and knows it.
     Alone,
-    /// Reads nothing from anybody, like a paused process.
-    Stalled,
+    /// Reads nothing from anybody, like a paused process. The others give up on it at this time.
+    Stalled(Millis),
     Stopped,
 }
 
@@ -49,7 +49,7 @@ pub(crate) struct MemberState {
     pub service: Service,
     /// It takes itself for the leader, which a deposed one still does.
     pub leads: bool,
-    /// A leader came or went while it was out of reach, so it must start afresh when it is back.
+    /// It was out of reach for too long, or while a leader came or went, so it starts afresh when it is back.
     pub outdated: bool,
     /// Its own copy of the tree, unless it is in step.
     pub view: Option<Tree>,

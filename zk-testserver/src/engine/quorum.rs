@@ -6,16 +6,24 @@ use super::sessions::Sessions;
 use crate::config::Millis;
 
 impl Engine {
-    /// The link of a member that is cut off from now on.
-    pub(crate) fn cut_off_link(&self) -> Link {
-        Link::CutOff(self.now.saturating_add(self.config.sync_limit))
+    /// When a member that goes out of reach now has been missed for too long.
+    pub(crate) fn sync_deadline(&self) -> Millis {
+        self.now.saturating_add(self.config.sync_limit)
     }
 
     pub(crate) fn set_link(&mut self, index: usize, link: Link) {
+        // The sync limit counts from the first of several faults in a row.
+        let link = match (self.members[index].link, link) {
+            (Link::CutOff(_) | Link::Alone, Link::CutOff(_)) => return,
+            (Link::Stalled(limit), Link::CutOff(_)) => Link::CutOff(limit),
+            (Link::Stalled(limit) | Link::CutOff(limit), Link::Stalled(_)) => Link::Stalled(limit),
+            (Link::Stalled(limit), link) if link.is_up() => {
+                self.wake(index, limit);
+                link
+            }
+            _ => link,
+        };
         let member = &mut self.members[index];
-        if matches!((member.link, link), (Link::CutOff(_) | Link::Alone, Link::CutOff(_))) {
-            return;
-        }
         member.link = link;
         if matches!(link, Link::Stopped | Link::Alone) || (link.is_up() && member.outdated) {
             self.start_afresh(index);
@@ -32,6 +40,17 @@ impl Engine {
                 self.decide(index, proposal);
             }
         }
+        self.serve_connections(index);
+    }
+
+    /// A process that was paused can read its clients before it hears from its peers.
+    fn wake(&mut self, index: usize, limit: Millis) {
+        self.members[index].link = Link::CutOff(limit);
+        self.serve_connections(index);
+        self.members[index].outdated |= limit <= self.now && self.members.len() > 1;
+    }
+
+    fn serve_connections(&mut self, index: usize) {
         let of_member = self.connections.values().filter(|conn| conn.member == index);
         for id in of_member.map(|conn| conn.id).collect::<Vec<_>>() {
             self.answer_in_order(id);
@@ -59,7 +78,10 @@ impl Engine {
     }
 
     pub(super) fn review_quorum(&mut self) {
-        let up: Vec<_> = (0..self.members.len()).filter(|index| self.members[*index].link.is_up()).collect();
+        // Nobody deposes a lone server that stalls, so its sessions get no fresh timeout.
+        let counts =
+            |link: Link| link.is_up() || (self.members.len() == 1 && matches!(link, Link::Stalled(_)));
+        let up: Vec<_> = (0..self.members.len()).filter(|index| counts(self.members[*index].link)).collect();
         let has_quorum = up.len() * 2 > self.members.len() && !self.config.read_only;
         let leader = self.leader.filter(|leader| up.contains(leader)).or(up.last().copied());
         let leader = leader.filter(|_| has_quorum);
@@ -74,7 +96,7 @@ impl Engine {
             let member = &mut self.members[index];
             let service = match member.link {
                 Link::Stopped => Service::None,
-                Link::CutOff(_) | Link::Stalled => member.service,
+                Link::CutOff(_) | Link::Stalled(_) => member.service,
                 link if link.is_up() && has_quorum => Service::Full,
                 _ => without_leader,
             };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use zk_proto::{ErrorCode, Perms, Request, Response};
 
-use super::auth::Credentials;
+use super::auth::{Credentials, MAX_FILLED_IN};
 use super::connection::{Answer, MAX_UNSENT, Slot};
 use super::member::Link;
 use super::tree::Znode;
@@ -19,7 +19,7 @@ pub(crate) struct Proposal {
     pub session: i64,
     pub credentials: Credentials,
     pub xid: i32,
-    /// A write that could not be decoded still takes its turn, and a zxid.
+    /// A write that could not be decoded can still take its turn, and a zxid.
     pub request: Result<Request, ErrorCode>,
 }
 
@@ -48,7 +48,13 @@ impl Engine {
             _ if owner != Some(from) => Answer::HangUp,
             request => {
                 let config = &self.config;
-                let mut writer = Writer { draft: &mut draft, config, session, credentials: &credentials };
+                let mut writer = Writer {
+                    draft: &mut draft,
+                    config,
+                    session,
+                    credentials: &credentials,
+                    acl_room: MAX_FILLED_IN,
+                };
                 Answer::Reply(xid, request.and_then(|request| writer.run(&request)))
             }
         };

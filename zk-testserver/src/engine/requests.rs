@@ -8,6 +8,7 @@ use super::member::{Link, Service};
 use super::read::Lookup;
 use super::replication::Proposal;
 use super::{ConnId, Engine, sasl};
+use crate::config::Version;
 
 /// Whether the leader has to answer.
 fn needs_leader(opcode: OpCode) -> bool {
@@ -18,18 +19,26 @@ fn needs_leader(opcode: OpCode) -> bool {
     ) || matches!(opcode, Op::SetAcl | Op::Multi | Op::Reconfig | Op::Sync | Op::CloseSession)
 }
 
+/// Whether Apache ZooKeeper draws the zxid before it decodes the request.
+fn takes_zxid_undecoded(opcode: OpCode, version: Version) -> bool {
+    match version {
+        Version::V3_8 => !matches!(opcode, OpCode::Sync | OpCode::Reconfig),
+        Version::V3_9 => opcode == OpCode::Multi,
+    }
+}
+
 impl Engine {
     /// Handles the whole frames that have arrived, as far as the member takes any.
     pub(super) fn handle_input(&mut self, id: ConnId) {
         if let Some(conn) = self.connections.get(&id)
             && conn.session.is_none()
-            && self.members[conn.member].link != Link::Stalled
+            && !matches!(self.members[conn.member].link, Link::Stalled(_))
         {
             self.answer_word(id);
         }
         while let Some(conn) = self.connections.get_mut(&id) {
             let link = self.members[conn.member].link;
-            if link == Link::Stalled || conn.is_throttled() {
+            if matches!(link, Link::Stalled(_)) || conn.is_throttled() {
                 return;
             }
             if conn.leaving {
@@ -103,8 +112,9 @@ impl Engine {
         let index = conn.member;
         let member = &mut self.members[index];
         let xid = if opcode == OpCode::Ping { xid::PING } else { xid };
+        let is_undecodable = request == Err(ErrorCode::MarshallingError);
         let mut for_leader =
-            needs_leader(opcode) && !(matches!(opcode, OpCode::Sync | OpCode::Reconfig) && request.is_err());
+            needs_leader(opcode) && (!is_undecodable || takes_zxid_undecoded(opcode, self.config.version));
         if member.service == Service::ReadOnly {
             member.local_sessions.touch(session, self.now);
             if for_leader {

@@ -23,6 +23,8 @@ pub(crate) struct Writer<'a, 'tree> {
     pub config: &'a Config,
     pub session: i64,
     pub credentials: &'a Credentials,
+    /// How many bytes the request's `auth` entries may still stand for.
+    pub acl_room: usize,
 }
 
 impl Writer<'_, '_> {
@@ -54,12 +56,12 @@ impl Writer<'_, '_> {
         self.credentials.require(perms, &entry.node.acl).map(|()| entry)
     }
 
-    fn resolve(&self, acl: &[Acl]) -> Result<Arc<[Acl]>, ErrorCode> {
+    fn resolve(&mut self, acl: &[Acl]) -> Result<Arc<[Acl]>, ErrorCode> {
         let open = &self.draft.tree.open_acl;
         if **open == *acl {
             Ok(open.clone())
         } else {
-            self.credentials.resolve(acl, !self.config.sasl_users.is_empty())
+            self.credentials.resolve(acl, self.config, &mut self.acl_room)
         }
     }
 
@@ -144,8 +146,9 @@ impl Writer<'_, '_> {
 
     fn multi(&mut self, ops: &[MultiOp]) -> Result<Vec<MultiResult>, ErrorCode> {
         let is_undecodable = |op: &MultiOp| match op {
+            MultiOp::Create(CreateRequest { kind: CreateKind::Ttl { .. }, .. }) => false,
             MultiOp::Create(create) => {
-                self.config.version >= Version::V3_9 && !(0..=6).contains(&create.kind.flags())
+                self.config.version >= Version::V3_9 && !(0..=CONTAINER_FLAGS).contains(&create.kind.flags())
             }
             op => matches!(op, MultiOp::GetData { .. } | MultiOp::GetChildren { .. }),
         };

@@ -235,3 +235,42 @@ async fn a_member_without_a_quorum_can_turn_read_only() {
     assert!(reader.is_closed().await);
     assert!(Wire::session(&cluster).await.stat("/unseen").await.is_some());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stalled_member_wakes_to_its_old_view() {
+    let (cluster, mut reader) = with_client().await;
+    cluster.members()[0].stall();
+    join(&cluster, 1, &hello(30_000)).await.ok(create("/a")).await;
+    reader.send(&exists("/a", true)).await;
+    assert!(reader.is_silent_for(ms(1_000)).await);
+    cluster.members()[0].heal();
+    assert_eq!(reader.outcome().await, Err(ErrorCode::NoNode));
+    assert_eq!(reader.take_events().await, [(EventType::NodeCreated, "/a".into())]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_member_that_stalls_past_the_sync_limit_loses_its_clients_and_their_writes() {
+    for (stall, survives) in [(ms(4_999), true), (ms(5_000), false)] {
+        let (cluster, mut client) = with_client().await;
+        cluster.members()[0].cut_off();
+        sleep(ms(5_000)).await;
+        cluster.members()[0].stall();
+        client.send(&create("/held")).await;
+        sleep(stall).await;
+        cluster.members()[0].heal();
+        assert_eq!((client.reply().await.is_some(), cluster.node("/held").is_some()), (survives, survives));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_stall_of_a_lone_server_counts_against_its_sessions() {
+    for (stall, survives) in [(ms(29_000), true), (ms(31_000), false)] {
+        let cluster = TestCluster::builder(1).in_memory().start().await.unwrap();
+        let mut client = Wire::session(&cluster).await;
+        cluster.members()[0].stall();
+        assert!(client.is_silent_for(stall).await);
+        cluster.members()[0].heal();
+        client.send(&Request::Ping).await;
+        assert_eq!(client.reply().await.is_some(), survives);
+    }
+}

@@ -7,7 +7,7 @@ use tokio::net::TcpStream;
 use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep};
 use zk_proto::{AddWatchMode, ConnectRequest, CreateMode, ErrorCode, OpCode, Request, Response};
-use zk_testserver::{NodeKind, PresetError, TestCluster, TestServer, WatchKind};
+use zk_testserver::{NodeKind, PresetError, TestCluster, TestServer, Version, WatchKind};
 
 use crate::wire::{Wire, create, create_as, delete, ephemeral, get, hello, list, ms, set};
 
@@ -237,4 +237,33 @@ async fn impossible_settings_are_refused_with_a_reason() {
         assert!(error.contains(reason), "{error}");
     }
     assert_eq!(TestCluster::start(0).await.unwrap_err().kind(), ErrorKind::InvalidInput);
+}
+
+/// From its fork to its exec, a child process holds a copy of the listener.
+#[cfg(unix)]
+#[tokio::test]
+async fn a_restart_works_while_another_thread_starts_processes() {
+    let server = TestServer::start().await.unwrap();
+    let starter = std::thread::spawn(|| {
+        (0..200).for_each(|_| assert!(std::process::Command::new("true").status().unwrap().success()));
+    });
+    while !starter.is_finished() {
+        server.restart().unwrap();
+        tokio::task::yield_now().await;
+    }
+    starter.join().unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_undecodable_write_uses_up_a_zxid_only_before_3_9() {
+    for (version, used) in [(Version::V3_8, 1), (Version::V3_9, 0)] {
+        let server = TestServer::builder().in_memory().version(version).start().await.unwrap();
+        let mut client = Wire::session(&server).await;
+        let before = server.zxid();
+        client.send_raw(OpCode::Delete.code(), &[0]).await;
+        assert_eq!(
+            (client.outcome().await, server.zxid()),
+            (Err(ErrorCode::MarshallingError), before + used)
+        );
+    }
 }

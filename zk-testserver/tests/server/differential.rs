@@ -1,5 +1,5 @@
-//! The same seeded requests go to Apache ZooKeeper 3.8 and to this server. Replies, events and zxids must
-//! agree. Times and session ids are set aside, and so is the order of listings.
+//! The same seeded requests go to Apache ZooKeeper and to this server, which acts as the same release.
+//! Replies, events and zxids must agree. Times and session ids are set aside, and so is the order of listings.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -8,8 +8,9 @@ use zk_proto::{
     Acl, ConnectRequest, CreateKind, CreateRequest, ErrorCode, EventType, MultiResult, OpCode, Perms,
     Request, Response, Stat, WatcherEvent,
 };
-use zk_testserver::{ApacheServer, TestServer, Version};
+use zk_testserver::{ApacheServer, TestServer};
 
+use crate::fidelity::release_of;
 use crate::generate::Generator;
 use crate::wire::{Reply, Wire, create, hello, new_node};
 
@@ -206,7 +207,7 @@ impl Comparison {
 
 /// `ZK_DIFFERENTIAL_EPISODES` makes the run longer.
 #[tokio::test]
-#[ignore = "needs Java and Apache ZooKeeper 3.8"]
+#[ignore = "needs Java and Apache ZooKeeper"]
 async fn replies_and_events_agree_with_apache_zookeeper() {
     let episodes =
         std::env::var("ZK_DIFFERENTIAL_EPISODES").map_or(DEFAULT_EPISODES, |count| count.parse().unwrap());
@@ -214,8 +215,8 @@ async fn replies_and_events_agree_with_apache_zookeeper() {
     let apache =
         ApacheServer::builder().container_sweep_interval(never).property("zookeeper.enforceQuota", true);
     let apache = apache.start().await.unwrap();
-    let ours =
-        TestServer::builder().version(Version::V3_8).container_sweep_interval(never).enforce_quotas(true);
+    let version = release_of(apache.address()).await;
+    let ours = TestServer::builder().version(version).container_sweep_interval(never).enforce_quotas(true);
     let ours = ours.start().await.unwrap();
 
     let mut sides = [ours.connect_string(), apache.connect_string()].map(|address| Side {
@@ -236,8 +237,9 @@ async fn replies_and_events_agree_with_apache_zookeeper() {
     }
 
     let Comparison { operations, opcodes, errors, events, .. } = comparison;
+    let heard: usize = events.values().sum();
     // Written past the test harness's capture, so that every run reports it.
-    let report = format!("compared {operations} operations and {} events\n", events.values().sum::<usize>());
+    let report = format!("compared {operations} operations and {heard} events as {version:?}\n");
     std::io::Write::write_all(&mut std::io::stderr(), report.as_bytes()).unwrap();
     let internal = [OpCode::Check, OpCode::DeleteContainer, OpCode::Error, OpCode::CreateSession];
     let unsent: Vec<_> =

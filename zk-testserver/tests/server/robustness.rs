@@ -3,7 +3,10 @@
 use bytes::BytesMut;
 use fastrand::Rng;
 use tokio::time::sleep;
-use zk_proto::{CreateMode, ErrorCode, MultiOp, Request, Response};
+use zk_proto::{
+    Acl, AddWatchMode, CreateMode, CreateRequest, ErrorCode, MultiOp, MultiResult, Perms, Request, Response,
+    Secret,
+};
 use zk_testserver::{Control, TestCluster, TestServer};
 
 use crate::control::in_memory;
@@ -149,4 +152,52 @@ async fn a_client_that_does_not_read_is_not_read_either() {
     }
     let endless = Request::MultiRead(vec![MultiOp::GetData { path: "/".into() }; 50_000]);
     assert_eq!(greedy.call(endless).await, Err(ErrorCode::MarshallingError));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_that_leaves_too_much_unread_is_closed() {
+    let (server, mut writer) = in_memory().await;
+    let (mut deaf, long) = (Wire::session(&server).await, format!("/{}", "a".repeat(300_000)));
+    writer.ok(set("/", vec![0; 1_000_000])).await;
+    writer.ok(create(&long)).await;
+    deaf.ok(Request::AddWatch { path: long.clone(), mode: AddWatchMode::Persistent }).await;
+    // The first reply fills the link, and the second leaves room for one event below 256 MiB.
+    for count in [1, 268] {
+        deaf.send(&Request::MultiRead(vec![MultiOp::GetData { path: "/".into() }; count])).await;
+        sleep(ms(10)).await;
+    }
+    for connections in [2, 2, 1] {
+        writer.ok(set(&long, "")).await;
+        assert_eq!(server.connection_count(), connections);
+    }
+    assert!(server.session(deaf.id()).is_some());
+}
+
+fn login_as(user: impl std::fmt::Display) -> Request {
+    Request::Auth { scheme: "digest".into(), credentials: Secret(format!("{user}:pw").into()) }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_connection_has_at_most_a_thousand_identities() {
+    let (_server, mut wire) = in_memory().await;
+    for user in (0..1_000).chain([0]) {
+        wire.ok(login_as(user)).await;
+    }
+    assert_eq!(wire.call(login_as(1_000)).await, Err(ErrorCode::AuthFailed));
+    assert!(wire.is_closed().await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn auth_entries_cannot_turn_a_small_request_into_a_huge_acl() {
+    let (server, mut wire) = in_memory().await;
+    wire.ok(login_as("u".repeat(100_000))).await;
+    let node = |entries| CreateRequest {
+        acl: (0..entries).map(|perms| Acl::creator(Perms(perms))).collect(),
+        ..new_node("/n-", CreateMode::PersistentSequential)
+    };
+    assert_eq!(wire.call(Request::Create(node(200))).await.err(), Some(ErrorCode::InvalidAcl));
+    let results = wire.ok(Request::Multi(vec![MultiOp::Create(node(100)); 2])).await;
+    let refused = [None, Some(ErrorCode::InvalidAcl)].map(MultiResult::Failed);
+    assert_eq!((results, server.paths()), (Response::Multi(refused.into()), vec![]));
+    wire.ok(Request::Create(node(100))).await;
 }

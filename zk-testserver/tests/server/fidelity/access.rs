@@ -9,6 +9,7 @@ use crate::wire::{create, exists, get, login, set};
 on_every_server!(
     a_digest_acl_admits_only_its_password,
     a_reader_sees_no_password_hash,
+    an_ipv6_network_is_a_valid_id_only_from_3_9,
     events_reach_only_those_who_may_read,
     a_failed_login_costs_the_connection_but_not_the_session,
 );
@@ -66,4 +67,12 @@ async fn a_failed_login_costs_the_connection_but_not_the_session(target: &Target
     assert_eq!(wire.call(Request::Sasl { token: guess }).await, Err(AuthFailed));
     assert!(wire.is_closed().await);
     target.open(&wire.ticket).await.ok(Request::Ping).await;
+}
+
+async fn an_ipv6_network_is_a_valid_id_only_from_3_9(target: &Target) {
+    let (mut wire, root) = (target.session().await, &target.root);
+    let only = |network| set_acl(root, &[Acl::new(Perms::ALL, "ip", network)]);
+    assert_eq!(wire.call(only("::1/129")).await, Err(InvalidAcl));
+    assert_eq!(wire.call(only("::/0")).await.err(), target.by_version(Some(InvalidAcl), None));
+    assert_eq!(wire.call(get(root, false)).await.err(), target.by_version(None, Some(NoAuth)));
 }

@@ -40,6 +40,16 @@ mod connections;
 mod nodes;
 mod watches;
 
+/// The release that a server reports.
+pub(crate) async fn release_of(address: SocketAddr) -> Version {
+    let report = four_letter_word(address, "srvr").await.unwrap();
+    match report.strip_prefix("Zookeeper version: ").and_then(|version| version.get(..4)) {
+        Some("3.8.") => Version::V3_8,
+        Some("3.9.") => Version::V3_9,
+        _ => panic!("the test server acts only as 3.8 and 3.9, but Apache ZooKeeper says {report:?}"),
+    }
+}
+
 /// A server with session timeouts from 200 ms to 10 minutes, and the SASL user `bob` with password `pw`.
 struct Target {
     address: SocketAddr,
@@ -64,8 +74,7 @@ impl Target {
         static SHARED: OnceCell<ApacheServer> = OnceCell::const_new();
         let address =
             SHARED.get_or_try_init(|| ApacheServer::builder().jaas(JAAS).start()).await.unwrap().address();
-        let is_3_8 = four_letter_word(address, "srvr").await.unwrap().starts_with("Zookeeper version: 3.8");
-        let version = if is_3_8 { Version::V3_8 } else { Version::V3_9 };
+        let version = release_of(address).await;
         Self { address, version, root: format!("/{name}"), _ours: None }.with_root().await
     }
 
