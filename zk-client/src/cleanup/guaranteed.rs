@@ -5,23 +5,34 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use zk_proto::{ErrorCode, Request, Response, Stat};
 
-use super::{Progress, Task, submit};
+use super::{Progress, Task, send_now, submit};
 use crate::ops::delete_descendants;
 use crate::retry::Call;
 use crate::scope::ServerPath;
-use crate::{Client, ErrorKind, Result, SessionId};
+use crate::session::{Answers, Failure, Requests, Ticket};
+use crate::{Client, ErrorKind, Result, SessionId, Status};
 
 const MAX_PENDING: usize = 100_000;
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(crate) struct Guaranteed {
+/// What a call asked for. Of two equal ones, the later also sees to the earlier one's node.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Conditions {
     version: i32,
     recursive: bool,
     owner: Option<SessionId>,
-    /// What the client had seen when the call was made: a zxid, its session, and the wall clock in milliseconds.
+}
+
+#[derive(Debug)]
+pub(crate) struct Guaranteed {
+    pub(super) conditions: Conditions,
+    /// What the client had seen when the call was made: a zxid, its status, and the wall clock in milliseconds.
     seen_zxid: i64,
-    session: Option<SessionId>,
+    status: Status,
     called_at: i64,
+    /// Sent in the call's own place among the client's calls, so it cannot see a node that a later one makes.
+    first_look: Option<Ticket>,
+    /// The job had to wait its turn, so the first look tells which node is meant but not that it is still there.
+    pub(super) has_waited: bool,
     /// The `czxid` of the node that is meant.
     pinned: Option<i64>,
 }
@@ -44,21 +55,24 @@ impl Guaranteed {
             return refuse(ErrorKind::QueueFull { limit: MAX_PENDING });
         }
         let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        let delete = Self {
-            version,
-            recursive,
-            owner,
+        let mut delete = Self {
+            conditions: Conditions { version, recursive, owner },
             seen_zxid: shared.seen_zxid.load(Ordering::Relaxed),
-            session: client.session_id(),
+            status: client.status(),
             called_at: i64::try_from(since_epoch.as_millis()).unwrap_or(i64::MAX),
+            first_look: None,
+            has_waited: false,
             pinned: None,
         };
+        delete.first_look = send_now(shared, delete.look(path));
         Ok(submit(client, path.clone(), Task::Guaranteed(delete)))
     }
 
-    /// Equal for deletes that mean the same node in the same way.
-    pub(super) fn as_key(&self) -> Self {
-        Self { called_at: 0, ..self.clone() }
+    /// A server that lags may not have heard of another client's node yet.
+    fn look(&self, path: &str) -> Requests {
+        let may_be_unseen = self.conditions.owner.is_none() && self.pinned.is_none();
+        let sync = may_be_unseen.then(|| Request::Sync { path: "/".to_owned() });
+        sync.into_iter().chain([Request::Exists { path: path.to_owned(), watch: false }]).collect()
     }
 
     pub(super) fn is_pinned(&self) -> bool {
@@ -67,29 +81,37 @@ impl Guaranteed {
 
     /// For a node that an outage kept the client from looking at when the call was made.
     fn is_newer_than_call(&self, client: &Client, stat: &Stat) -> bool {
-        let is_of_later_session =
-            Some(stat.ephemeral_owner) == client.session_id().filter(|id| Some(*id) != self.session);
+        let is_of_later_session = Some(stat.ephemeral_owner)
+            == client.session_id().filter(|id| Some(*id) != self.status.session_id);
         self.seen_zxid > 0
             && stat.czxid > self.seen_zxid
             && (stat.ctime > self.called_at || is_of_later_session)
     }
 
     /// Whether the node at `path` is still the one that is meant.
-    async fn is_there(&mut self, call: &mut Call<'_>, path: &str, delayed: bool) -> Result<bool> {
-        let stat = match call.read(&Request::Exists { path: path.to_owned(), watch: false }).await?.result {
+    async fn is_there(&mut self, call: &mut Call<'_>, path: &str, is_retry: bool) -> Result<bool> {
+        let answers = match self.first_look.take() {
+            Some(ticket) => ticket.answers.await.map_err(|_| call.failed(Failure::Closed))?,
+            None => call.fly(&self.look(path), false).await?,
+        };
+        let stat = match last_result(call, answers)? {
             Ok(Response::Stat(stat)) => stat,
             Err(ErrorCode::NoNode) => return Ok(false),
-            // Deleting takes no right to read, so this node cannot be told from its successors.
-            Err(ErrorCode::NoAuth) => return Ok(true),
+            // Deleting takes no right to read. Only an owner can tell this node from its successors.
+            Err(ErrorCode::NoAuth) => match self.conditions.owner {
+                Some(owner) => return is_ephemeral_of(call, path, owner).await,
+                None => return Ok(true),
+            },
             Err(code) => return Err(call.refused(code)),
             Ok(_) => return Err(call.error(ErrorKind::BadReply)),
         };
-        if let Some(owner) = self.owner.filter(|owner| *owner != stat.ephemeral_owner) {
+        if let Some(owner) = self.conditions.owner.filter(|owner| *owner != stat.ephemeral_owner) {
             tracing::debug!(path, owner, "sparing a node of another session");
             return Ok(false);
         }
+        let delayed = is_retry || call.client.status().connections != self.status.connections;
         if self.pinned.is_none()
-            && self.owner.is_none()
+            && self.conditions.owner.is_none()
             && delayed
             && self.is_newer_than_call(call.client, &stat)
         {
@@ -98,16 +120,40 @@ impl Guaranteed {
         Ok(*self.pinned.get_or_insert(stat.czxid) == stat.czxid)
     }
 
-    pub(super) async fn try_once(&mut self, call: &mut Call<'_>, path: &str, delayed: bool) -> Result<bool> {
-        let request = Request::Delete { path: path.to_owned(), version: self.version };
-        while self.is_there(call, path, delayed).await? {
+    pub(super) async fn try_once(&mut self, call: &mut Call<'_>, path: &str, is_retry: bool) -> Result<bool> {
+        if std::mem::take(&mut self.has_waited) && !self.is_there(call, path, is_retry).await? {
+            return Ok(false);
+        }
+        let request = Request::Delete { path: path.to_owned(), version: self.conditions.version };
+        while self.is_there(call, path, is_retry).await? {
             match call.write_settled(&request, false).await?.result {
                 Ok(_) => return Ok(true),
                 Err(ErrorCode::NoNode) => break,
-                Err(ErrorCode::NotEmpty) if self.recursive => delete_descendants(call, path).await?,
+                Err(ErrorCode::NotEmpty) if self.conditions.recursive => {
+                    delete_descendants(call, path).await?
+                }
                 Err(code) => return Err(call.refused(code)),
             }
         }
         Ok(false)
+    }
+}
+
+/// The result of a flight's last request, unless an earlier one failed.
+fn last_result(call: &Call<'_>, answers: Answers) -> Result<Result<Response, ErrorCode>> {
+    answers.into_iter().try_fold(Ok(Response::Empty), |earlier, answer| {
+        earlier.map_err(|code| call.refused(code))?;
+        Ok(answer.map_err(|failure| call.failed(failure))?.result)
+    })
+}
+
+/// A session can list its own ephemeral nodes whatever their ACLs.
+async fn is_ephemeral_of(call: &mut Call<'_>, path: &str, owner: SessionId) -> Result<bool> {
+    match call.read(&Request::GetEphemerals { prefix: path.to_owned() }).await?.result {
+        Ok(Response::Names(paths)) => {
+            Ok(call.client.session_id() == Some(owner) && paths.iter().any(|own| own == path))
+        }
+        Err(code) => Err(call.refused(code)),
+        Ok(_) => Err(call.error(ErrorKind::BadReply)),
     }
 }

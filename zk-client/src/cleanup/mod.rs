@@ -4,20 +4,23 @@ mod guaranteed;
 mod protected;
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use guaranteed::Conditions;
 pub(crate) use guaranteed::Guaranteed;
 pub use protected::ProtectedNode;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::retry::{Call, exponential};
 use crate::scope::ServerPath;
+use crate::session::{Flight, Requests, Terms, Ticket};
 use crate::shared::{Command, Shared};
-use crate::{Client, ConnectionState, Error, Result, Status};
+use crate::{Client, ConnectionState, Result, Status};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
@@ -34,7 +37,7 @@ struct Job {
     client: Client,
     path: ServerPath,
     task: Task,
-    done: Done,
+    waiters: Vec<Done>,
 }
 
 /// Where jobs are handed in.
@@ -70,8 +73,19 @@ fn submit(client: &Client, path: ServerPath, task: Task) -> Progress {
     let cleanups = &client.shared().cleanups;
     cleanups.pending.fetch_add(1, Ordering::AcqRel);
     // After a close the job is dropped, which tells whoever waits for it.
-    let _ = cleanups.jobs.send(Job { client: client.for_cleanup(), path, task, done });
+    let _ = cleanups.jobs.send(Job { client: client.for_cleanup(), path, task, waiters: vec![done] });
     Progress(progress)
+}
+
+/// Queues a job's first requests ahead of every later call, unless they are too large to send.
+fn send_now(shared: &Shared, requests: Requests) -> Option<Ticket> {
+    if requests.iter().any(|request| request.frame_length() > shared.settings.max_request_size) {
+        return None;
+    }
+    let (flight, ticket) =
+        Flight::new(requests, Terms { cleanup: true, needs_quorum: true, ..Terms::default() });
+    shared.post(Command::Send(flight));
+    Some(ticket)
 }
 
 impl Progress {
@@ -113,47 +127,73 @@ impl Task {
     }
 }
 
+/// Equal for guaranteed deletes that run one after the other.
+type Key = (ServerPath, Conditions);
+
+impl Job {
+    fn key(&self) -> Option<Key> {
+        match &self.task {
+            Task::Guaranteed(delete) => Some((self.path.clone(), delete.conditions)),
+            Task::Protected(_) => None,
+        }
+    }
+
+    /// Waits behind a running job, which may mean an older node, and stands in for one that already waited.
+    fn wait_in(mut self, place: &mut Option<Self>, shared: &Shared) {
+        if let Task::Guaranteed(delete) = &mut self.task {
+            delete.has_waited = true;
+        }
+        if let Some(Self { mut waiters, .. }) = place.take() {
+            if waiters.len() == waiters.capacity() {
+                waiters.retain(|done| !done.is_closed());
+            }
+            waiters.append(&mut self.waiters);
+            self.waiters = waiters;
+            release(shared);
+        }
+        *place = Some(self);
+    }
+
+    async fn run(self) -> Option<Key> {
+        let key = self.key();
+        let result = self.task.persist(&self.client, &self.path).await;
+        let heard =
+            self.waiters.into_iter().fold(false, |heard, done| done.send(result.clone()).is_ok() | heard);
+        if let (Err(error), false) = (result, heard) {
+            tracing::warn!(%error, "a background delete has failed for good");
+        }
+        key
+    }
+}
+
 impl Janitor {
     pub(crate) async fn run(mut self, shared: Arc<Shared>) {
         let mut running = FuturesUnordered::new();
-        // Those who asked for a delete that was already under way.
-        let mut joined: HashMap<(ServerPath, Guaranteed), Vec<Done>> = HashMap::new();
+        // For each guaranteed delete that runs, the one that comes next.
+        let mut next: HashMap<Key, Option<Job>> = HashMap::new();
         let mut closed = std::pin::pin!(shared.status.wait(|_| false));
         loop {
             tokio::select! {
                 biased;
                 _ = &mut closed => return,
-                Some((key, done, result)) = running.next() => {
-                    let others = Option::and_then(key, |key| joined.remove(&key));
-                    report(others.into_iter().flatten().chain([done]), &result);
+                Some(key) = running.next() => {
+                    if let Some(Entry::Occupied(mut place)) = Option::map(key, |key| next.entry(key)) {
+                        match place.get_mut().take() {
+                            Some(job) => running.push(job.run()),
+                            None => drop(place.remove()),
+                        }
+                    }
                     release(&shared);
                 }
-                Some(Job { client, path, task, done }) = self.0.recv() => {
-                    let key = match &task {
-                        Task::Guaranteed(delete) => Some((path.clone(), delete.as_key())),
-                        Task::Protected(_) => None,
-                    };
-                    if let Some(others) = key.as_ref().and_then(|key| joined.get_mut(key)) {
-                        if others.len() == others.capacity() {
-                            others.retain(|done| !done.is_closed());
-                        }
-                        others.push(done);
-                        release(&shared);
-                        continue;
+                Some(job) = self.0.recv() => match job.key().map(|key| next.entry(key)) {
+                    Some(Entry::Occupied(place)) => job.wait_in(place.into_mut(), &shared),
+                    free => {
+                        free.map(Entry::or_default);
+                        running.push(job.run());
                     }
-                    joined.extend(key.clone().map(|key| (key, Vec::new())));
-                    running.push(async move { (key, done, task.persist(&client, &path).await) });
-                }
+                },
             }
         }
-    }
-}
-
-/// An error that nobody waits for any more goes to the log.
-fn report(waiters: impl Iterator<Item = Done>, result: &Result<bool, Error>) {
-    let heard = waiters.fold(false, |heard, done| done.send(result.clone()).is_ok() | heard);
-    if let (Err(error), false) = (result, heard) {
-        tracing::warn!(%error, "a background delete has failed for good");
     }
 }
 

@@ -3,11 +3,10 @@
 use smallvec::smallvec;
 use zk_proto::{ANY_VERSION, ErrorCode, Request, Response, path};
 
-use super::{Progress, Task, submit};
+use super::{Progress, Task, send_now, submit};
 use crate::retry::Call;
 use crate::scope::ServerPath;
-use crate::session::{Failure, Flight, Reply, Terms, Ticket};
-use crate::shared::Command;
+use crate::session::{Failure, Reply, Ticket};
 use crate::{Client, Created, ErrorKind, Pending, Result};
 
 /// The owner of a node whose name starts with Curator's protection prefix, `_c_<uuid>-`. For recipes that send
@@ -107,12 +106,8 @@ impl ProtectedNode {
 
     fn start_removal(&mut self) -> Progress {
         let confirmed = std::mem::replace(&mut self.state, State::Disarmed) == State::Confirmed;
-        let first_try = confirmed.then(|| {
-            let terms = Terms { cleanup: true, ..Terms::default() };
-            let (flight, ticket) = Flight::new(smallvec![delete(&self.path)], terms);
-            self.client.shared().post(Command::Send(flight));
-            ticket
-        });
+        let first_try =
+            confirmed.then(|| send_now(self.client.shared(), smallvec![delete(&self.path)])).flatten();
         submit(&self.client, self.path.clone(), Task::Protected(Removal { confirmed, first_try }))
     }
 }

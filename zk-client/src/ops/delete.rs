@@ -56,8 +56,10 @@ impl DeleteBuilder {
     /// Goes on in the background until the node is gone or the client closes, even if the call gives up or is
     /// dropped. A missing node is success; a refusal, such as a wrong version, ends it.
     ///
-    /// It reads the node first, and spares any later node of the same name. If an outage holds up that read,
-    /// it spares a node that the client has not seen and whose `ctime` is after the call.
+    /// It reads the node first, ahead of later calls, and spares any later node of the same name. If an outage
+    /// holds up that read, it spares a node that the client has not seen and whose `ctime` is after the call.
+    /// The delete follows the read, so await it before a call that needs the node gone. Servers cannot tie a
+    /// delete to one node, so a node that is replaced within that round trip is not spared.
     /// At most 100,000 can be pending.
     pub fn guaranteed(self) -> Self {
         Self { guaranteed: true, ..self }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use flight::Flights;
-pub(crate) use flight::{Answer, Answers, Batching, Failure, Flight, Reply, Terms, Ticket};
+pub(crate) use flight::{Answer, Answers, Batching, Failure, Flight, Reply, Requests, Terms, Ticket};
 use link::Link;
 use zk_proto::{ErrorCode, OpCode};
 
@@ -278,8 +278,7 @@ impl Session {
     fn renew_lease(&mut self, now: Moment, until: Moment) {
         let Some(live) = self.live.as_ref().filter(|_| self.closing.is_none() && now < until) else { return };
         match &mut self.lease {
-            Some((_, known)) if until <= *known => {}
-            Some((lease, known)) if lease.move_end(until) => *known = until,
+            Some((lease, known)) if lease.move_end(until.max(*known)) => *known = until.max(*known),
             slot => {
                 let lease = SessionLease::new(live.key.id, self.shared.clock.clone(), until);
                 self.shared.lease.latest.send_replace(Some(lease.clone()));

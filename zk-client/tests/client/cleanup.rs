@@ -1,7 +1,7 @@
 //! Guaranteed deletes and protected nodes.
 
-use testkit::{Aftermath, Match, drop_at_pending, drop_when_woken, eventually, soon};
-use zk_client::{CreateMode, ErrorCode, ErrorKind};
+use testkit::{Aftermath, Fixture, Match, drop_at_pending, drop_when_woken, eventually, soon};
+use zk_client::{Acl, CreateMode, ErrorCode, ErrorKind, Perms};
 
 use crate::support::*;
 
@@ -88,6 +88,77 @@ async fn a_delete_meant_for_one_sessions_ephemeral_spares_the_next_sessions() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_guaranteed_delete_does_not_believe_a_lagging_server_that_the_node_is_missing() {
+    let fixture = Fixture::in_memory_cluster(3).await;
+    let cluster = fixture.cluster();
+    let home = |client: &zk_client::Client| cluster.member_of(client.session_id().unwrap()).unwrap().index();
+    let leader = cluster.leader().unwrap().index();
+    let (mut rival, mut client) = (fixture.client().await, fixture.client().await);
+    while home(&rival) != leader {
+        rival = fixture.client().await;
+    }
+    while home(&client) == leader {
+        client = fixture.client().await;
+    }
+    client.sync().for_path("/").await.unwrap();
+    cluster.members()[home(&client)].lag();
+    put(&rival, "/a", "").await;
+    assert!(!exists(&client, "/a").await);
+    client.delete().guaranteed().for_path("/a").await.unwrap();
+    assert!(!exists(&rival, "/a").await);
+}
+
+#[tokio::test]
+async fn a_guaranteed_delete_spares_a_node_that_the_next_call_makes() {
+    for (by_owner, in_outage) in [(false, false), (true, false), (false, true), (true, true)] {
+        let scene = Scene::start().await;
+        let client = &scene.client;
+        let delete =
+            if by_owner { client.delete().owned_by(client.session_id().unwrap()) } else { client.delete() };
+        if in_outage {
+            scene.begin_outage().await;
+        }
+        delete.in_background("/a").unwrap();
+        let mut create = client.create().with_mode(CreateMode::Ephemeral).for_path("/a", "");
+        assert!(futures::poll!(&mut create).is_pending());
+        scene.proxy.heal();
+        create.await.unwrap();
+        client.close().await;
+        assert_eq!(scene.proxy.count(Match::delete()), 0, "by owner: {by_owner}, in an outage: {in_outage}");
+    }
+}
+
+#[tokio::test]
+async fn a_second_guaranteed_delete_removes_the_node_that_the_first_spares() {
+    let Scene { fixture: _fixture, client, proxy, rival } = Scene::start().await;
+    put(&client, "/a", "first").await;
+    let held = proxy.hold_reply(Match::delete());
+    let first = tokio::spawn(client.delete().guaranteed().for_path("/a"));
+    soon(held.fired()).await;
+    put(&rival, "/a", "second").await;
+    let mut second = client.delete().guaranteed().for_path("/a");
+    assert!(futures::poll!(&mut second).is_pending());
+    tokio::task::yield_now().await;
+    held.release();
+    first.await.unwrap().unwrap();
+    second.await.unwrap();
+    assert!(!exists(&rival, "/a").await);
+}
+
+#[tokio::test]
+async fn a_delete_by_owner_tells_whose_an_unreadable_node_is() {
+    let Scene { fixture: _fixture, client, rival, .. } = Scene::start().await;
+    for (owner, path) in [(&client, "/ours-too"), (&client, "/our"), (&rival, "/ours")] {
+        let create = owner.create().with_mode(CreateMode::Ephemeral).with_acl([Acl::anyone(Perms::WRITE)]);
+        create.for_path(path, "").await.unwrap();
+    }
+    for path in ["/our", "/ours"] {
+        client.delete().owned_by(client.session_id().unwrap()).for_path(path).await.unwrap();
+    }
+    assert_eq!(children(&client, "/").await, ["ours", "ours-too"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn equal_guaranteed_deletes_share_one_paced_job() {
     let scene = Scene::in_memory().await;
     put(&scene.client, "/a", "").await;
@@ -99,8 +170,8 @@ async fn equal_guaranteed_deletes_share_one_paced_job() {
     eventually("the node goes", async || !exists(&scene.rival, "/a").await).await;
     assert_eq!(
         scene.proxy.count(Match::any().path(scene.fixture.server_path("/a"))),
-        2,
-        "one look and one delete"
+        4,
+        "a look and a delete for the first call, and two looks for all the others"
     );
 }
 
