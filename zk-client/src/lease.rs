@@ -75,6 +75,11 @@ impl SessionLease {
         let _ = self.settle(|_| Err(reason));
     }
 
+    fn end_if_shorter_than(&self, least: Duration) {
+        let _ =
+            self.settle(|end| if self.0.clock.now() + least < end { Ok(end) } else { Err(LeaseEnd::RanOut) });
+    }
+
     /// The session that the lease is about.
     pub fn session_id(&self) -> SessionId {
         self.0.session_id
@@ -126,8 +131,16 @@ pub struct LeaseKeeper(Arc<Shared>);
 
 impl LeaseKeeper {
     pub(crate) fn new(shared: Arc<Shared>) -> Self {
-        shared.lease.keepers.fetch_add(1, Ordering::Relaxed);
-        Self(shared)
+        let is_first = shared.lease.keepers.fetch_add(1, Ordering::Relaxed) == 0;
+        let keeper = Self(shared);
+        // What is left of a lease that nobody kept may not last until the next heartbeat is answered.
+        if is_first
+            && let Some(lease) = keeper.current()
+            && let Some(timeout) = keeper.0.status.get().session_timeout
+        {
+            lease.end_if_shorter_than(timeout / 3);
+        }
+        keeper
     }
 
     /// The lease that runs now, if one does. One normally does once a write has succeeded.

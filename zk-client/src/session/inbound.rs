@@ -140,7 +140,9 @@ impl Session {
             None => Ok(Response::Empty),
         };
         let verdict = verdict(&result);
-        let through_quorum = sent.is_write && whole && proves_quorum(verdict);
+        // A server that checks ACLs eagerly refuses without asking the leader, and gives no zxid then.
+        let refused_locally = header.error.is_some() && header.zxid <= 0;
+        let through_quorum = sent.is_write && whole && !refused_locally && proves_quorum(verdict);
         let is_fatal = |code| match &sent.purpose {
             Purpose::Close => false,
             Purpose::Heartbeat => !through_quorum,
@@ -154,6 +156,7 @@ impl Session {
 
         let Some(sent) = link.in_flight.pop_front() else { return Ok(()) };
         link.just_answered += sent.purpose.requests();
+        link.note_reply_size(size);
         // Auth packets do not touch the session.
         if sent.xid != xid::AUTH {
             link.anchors.record(sent.at, now);

@@ -10,6 +10,13 @@ use crate::clock::Moment;
 use crate::connect::{Credentials, Grant};
 use crate::watch::Interest;
 
+/// Servers stop reading at 1,000 outstanding requests, and heartbeats wait behind all that was sent.
+const MAX_IN_FLIGHT: usize = 512;
+const MIN_IN_FLIGHT: usize = 4;
+
+/// A heartbeat's answer also waits behind the replies, which the server holds in memory meanwhile.
+const MAX_AWAITED_BYTES: usize = 8 << 20;
+
 /// Why a frame was sent, which says what to do with its reply.
 #[derive(Debug)]
 pub(super) enum Purpose {
@@ -59,6 +66,8 @@ pub(super) struct Link {
     pub(super) discarding: usize,
     /// How many callers' requests the last read answered.
     pub(super) just_answered: usize,
+    /// The moving average of the replies' sizes.
+    reply_size: usize,
     pub(super) close_sent: bool,
 }
 
@@ -71,9 +80,20 @@ impl Link {
             restoring,
             discarding: 0,
             just_answered: 0,
+            reply_size: 0,
             close_sent: false,
             grant,
         }
+    }
+
+    pub(super) fn note_reply_size(&mut self, size: usize) {
+        self.reply_size = self.reply_size - self.reply_size / 4 + size / 4;
+    }
+
+    /// Whether another request can be sent.
+    pub(super) fn has_room(&self) -> bool {
+        self.in_flight.len()
+            < (MAX_AWAITED_BYTES / self.reply_size.max(1)).clamp(MIN_IN_FLIGHT, MAX_IN_FLIGHT)
     }
 }
 

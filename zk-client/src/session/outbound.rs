@@ -3,13 +3,10 @@
 use bytes::BytesMut;
 use zk_proto::{ANY_VERSION, ErrorCode, MultiOp, OpCode, Request, xid};
 
-use super::link::{Purpose, Sent};
+use super::link::{Link, Purpose, Sent};
 use super::{Batching, Flight, Session};
 use crate::clock::Moment;
 use crate::connect::{Credentials, SETUP_XID};
-
-/// Servers stop reading at 1,000 outstanding requests, and heartbeats wait behind all that was sent.
-const MAX_IN_FLIGHT: usize = 512;
 
 /// No further request is encoded while this many bytes wait for the socket.
 const MAX_BUFFERED: usize = 256 << 10;
@@ -60,7 +57,7 @@ impl Session {
             let through_quorum = !link.grant.read_only && (self.needs_barrier || self.shared.lease.is_kept());
             self.send(now, &if through_quorum { barrier() } else { Request::Ping }, Purpose::Heartbeat, out);
         }
-        while self.link.as_ref().is_some_and(|link| link.in_flight.len() < MAX_IN_FLIGHT) {
+        while self.link.as_ref().is_some_and(Link::has_room) {
             if out.len() >= MAX_BUFFERED {
                 return true;
             }

@@ -1,6 +1,9 @@
 //! The session's lease, on which every lock stands.
 
+use futures::TryFutureExt;
+use futures::future::try_join_all;
 use testkit::{Fixture, OpCode};
+use tokio::io::{self, AsyncReadExt, AsyncWriteExt};
 use tokio::time::{Instant, advance, sleep};
 use zk_client::LeaseEnd;
 
@@ -20,6 +23,20 @@ async fn a_kept_lease_is_renewed_through_the_quorum_once_per_session_and_through
 
     drop(keepers);
     assert_eq!(lease.ended().await, LeaseEnd::RanOut);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_keeper_is_not_given_a_lease_that_is_about_to_run_out() {
+    for idle in 0..60 {
+        let Scene { fixture: _fixture, client, proxy, .. } = Scene::in_memory().await;
+        proxy.delay(ms(50));
+        put(&client, "/a", "").await;
+        sleep(client.session_timeout() * idle / 60).await;
+        let keeper = client.lease_keeper();
+        let lease = keeper.lease().await.unwrap();
+        sleep(client.session_timeout()).await;
+        assert!(lease.is_valid(), "after {idle}/60 of a session timeout");
+    }
 }
 
 #[tokio::test]
@@ -64,4 +81,36 @@ async fn the_lease_is_over_at_the_first_look_after_a_pause() {
 
     let next = keeper.lease().await.unwrap();
     assert!(next.is_valid() && !lease.is_valid(), "an end is final, although the session lives");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_steady_load_of_large_reads_does_not_hold_up_the_lease() {
+    let fixture = Fixture::in_memory().await;
+    let dial = fixture.cluster().dialer();
+    let at_16_mib_a_second = move |address| {
+        dial(address).map_ok(|server| {
+            let (near, far) = io::duplex(64 << 10);
+            let ((mut replies, mut to_server), (mut requests, mut to_client)) =
+                (io::split(server), io::split(far));
+            tokio::spawn(async move { io::copy(&mut requests, &mut to_server).await });
+            tokio::spawn(async move {
+                let mut chunk = vec![0; 64 << 10];
+                while let Ok(size @ 1..) = replies.read(&mut chunk).await
+                    && to_client.write_all(&chunk[..size]).await.is_ok()
+                {
+                    sleep(ms(size as u64 >> 14)).await;
+                }
+            });
+            near
+        })
+    };
+    let client =
+        fixture.client_with(|builder| builder.dialer(at_16_mib_a_second).session_timeout(secs(4))).await;
+    put(&client, "/large", &"x".repeat(200_000)).await;
+    let keeper = client.lease_keeper();
+    let lease = keeper.lease().await.unwrap();
+    for readers in [8, 400] {
+        try_join_all((0..readers).map(|_| client.get_data().for_path("/large").map_ok(drop))).await.unwrap();
+    }
+    assert!(lease.is_valid());
 }

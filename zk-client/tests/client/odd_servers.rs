@@ -189,6 +189,23 @@ async fn a_heartbeat_answered_with_a_session_error_gives_no_lease() {
     assert!(client.status().connections < 100, "reconnects are paced");
 }
 
+/// With `zookeeper.enableEagerACLCheck`, a follower refuses by itself, even one that is cut off.
+#[tokio::test(start_paused = true)]
+async fn a_refusal_that_never_reached_the_leader_gives_no_lease() {
+    let builder = scripted(|asked, out| match asked {
+        Asked::Request(xid, Request::SetData { .. }) => {
+            refuse(xid, 0, ErrorCode::NoAuth, out);
+            true
+        }
+        asked => answer(asked, out),
+    });
+    let client = builder.connect().await.unwrap();
+    client.get_data().for_path("/a").await.unwrap();
+    let keeper = client.lease_keeper();
+    assert_eq!(refusal(client.set_data().for_path("/a", "").await), ErrorCode::NoAuth);
+    assert!(keeper.current().is_none());
+}
+
 /// Damages an answer in one of the ways that a broken server or middlebox might.
 fn damage(random: &mut fastrand::Rng, out: &mut BytesMut) {
     let extremes = [0, -1, -2, -4, -8, 1, i32::MAX, i32::MIN, 1 << 30, random.i32(..)];
