@@ -117,8 +117,13 @@ impl StatusBoard {
     /// Waits until `condition` holds or the client is closed.
     pub(crate) async fn wait(&self, mut condition: impl FnMut(&Status) -> bool) -> Status {
         let mut changes = self.current.subscribe();
-        let reached = changes.wait_for(|status| status.closed || condition(status)).await;
-        reached.map_or_else(|_| self.get(), |status| *status)
+        loop {
+            // A copy, since a borrow would hold up the driver for as long as the caller's code runs.
+            let status = *changes.borrow_and_update();
+            if status.closed || condition(&status) || changes.changed().await.is_err() {
+                return status;
+            }
+        }
     }
 
     pub(crate) fn stream(&self) -> StateStream {

@@ -235,3 +235,20 @@ fn building_outside_a_runtime_or_with_useless_settings_is_an_error() {
     assert!(problem(builder().max_pending_calls(0)).contains("at least"));
     assert!(problem(builder().default_acl([])).contains("ACL"));
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_slow_condition_on_the_status_does_not_hold_up_the_session() {
+    let Scene { fixture: _fixture, client, proxy, .. } = Scene::start().await;
+    let (reconnected, hear) = std::sync::mpsc::channel();
+    let observer = client.clone();
+    tokio::spawn(async move {
+        observer.wait_for_status(|status| status.connections == 2).await;
+        reconnected.send(())
+    });
+    let blocking = |_: &_| {
+        proxy.cut();
+        hear.recv_timeout(testkit::PATIENCE / 2).expect("the session stood still");
+        true
+    };
+    client.wait_for_status(blocking).await;
+}
