@@ -1,12 +1,12 @@
 //! Views: handles on one session that differ in namespace, deadline or retries.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
 use tokio::time::Instant;
 use zk_proto::Acl;
 
+use crate::retry::Budget;
 use crate::scope::Scope;
 use crate::shared::{Command, Shared};
 use crate::{Client, Result, RetryPolicy, SessionId};
@@ -32,8 +32,7 @@ pub(crate) struct View {
     pub(crate) deadline: Option<Instant>,
     pub(crate) fail_fast: bool,
     pub(crate) session: Option<SessionId>,
-    /// Retries used so far, where all calls draw on one budget.
-    pub(crate) shared_retries: Option<Arc<AtomicU32>>,
+    pub(crate) shared_retries: Option<Arc<Budget>>,
     /// Set on the view of one read that decompresses.
     pub(crate) inflate_up_to: Option<usize>,
 }
@@ -77,6 +76,7 @@ impl Client {
     }
 
     /// A view whose calls draw on one fresh retry budget, so that the steps of a recipe do not multiply it.
+    /// A policy's elapsed time counts from the start of the first call that is retried.
     #[must_use]
     pub fn with_shared_retries(&self) -> Self {
         self.derive(|view| view.shared_retries = Some(Arc::default()))

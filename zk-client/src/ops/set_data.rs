@@ -1,12 +1,19 @@
 //! Writing a node's data.
 
+use std::time::Duration;
+
 use bytes::Bytes;
+use tokio::time::Instant;
 use zk_proto::{ErrorCode, Request, Stat};
 
 use super::encoding::Encoding;
 use super::{decode, op};
-use crate::retry::Call;
+use crate::retry::{Call, exponential};
 use crate::{Client, Error, ErrorKind, IntoData, NodeData, Pending, Result};
+
+/// Between the tries of an update that rivals keep beating.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 /// Writes a node's data; from [`Client::set_data`].
 ///
@@ -56,13 +63,21 @@ impl Client {
     ) -> Result<NodeData, E> {
         let path = self.0.scope.resolve("update", path.as_ref())?;
         let mut call = Call::new(self, "update", Some(&path));
+        let mut conflicts = 0_u32;
         loop {
+            let began = Instant::now();
             let node = current(&mut call, &path).await?.ok_or_else(|| call.refused(ErrorCode::NoNode))?;
             let data = change(&node)?.into_data();
             match write(&mut call, &path, &data, Some(node.stat.version), false).await {
                 Err(error) if error.code() == Some(ErrorCode::BadVersion) => {}
                 result => return Ok(NodeData { stat: result?, data }),
             }
+            // One rival wins each round, so without pauses n of them would make n² tries.
+            if let Some(step) = conflicts.checked_sub(1) {
+                let pause = exponential(began.elapsed().max(SHORTEST_PAUSE), LONGEST_PAUSE, step);
+                call.rest(self.shared().jitter(pause), ErrorKind::Timeout).await?;
+            }
+            conflicts = conflicts.saturating_add(1);
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::future::Future;
 use std::pin::pin;
 use std::slice;
-use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use tokio::sync::{SemaphorePermit, TryAcquireError};
 use tokio::time::{Instant, sleep_until, timeout_at};
@@ -109,18 +109,24 @@ impl<'a> Call<'a> {
     /// Uses one retry and sleeps its delay. With no retry or time left, fails with `cause`.
     pub(crate) async fn pause(&mut self, cause: ErrorKind) -> Result<()> {
         let view = &self.client.0;
-        let used =
-            view.shared_retries.as_ref().map_or(self.retries, |used| used.fetch_add(1, Ordering::Relaxed));
+        let (used, since) = view
+            .shared_retries
+            .as_ref()
+            .map_or((self.retries, self.started), |budget| budget.draw(self.started));
         self.retries = self.retries.saturating_add(1);
         let refuses_to_wait = self.terms.fail_fast && matches!(cause, ErrorKind::NotConnected(_));
-        let Some(delay) =
-            view.retry_policy.next_delay(used, self.started.elapsed()).filter(|_| !refuses_to_wait)
+        let Some(delay) = view.retry_policy.next_delay(used, since.elapsed()).filter(|_| !refuses_to_wait)
         else {
             return Err(self.error(cause));
         };
         let delay = if view.retry_policy.has_jitter() { self.shared().jitter(delay) } else { delay };
         tracing::debug!(parent: &self.span, %cause, ?delay, retry = used.saturating_add(1), "retrying");
         telemetry::note_retry(self.operation);
+        self.rest(delay, cause).await
+    }
+
+    /// Sleeps, and fails with `cause` if that takes the rest of the call's time.
+    pub(crate) async fn rest(&self, delay: Duration, cause: ErrorKind) -> Result<()> {
         let wake = clock::after(delay).min(self.deadline);
         match self.shared().closing.run_until_cancelled(sleep_until(wake)).await {
             None => Err(self.failed(Failure::Closed)),

@@ -165,6 +165,18 @@ async fn updates_from_rivals_are_each_applied_once() {
     assert_eq!(refusal(clients[0].update("/missing", |_| "").await), ErrorCode::NoNode);
 }
 
+#[tokio::test(start_paused = true)]
+async fn many_rival_updates_do_not_each_cost_a_try_for_every_other() {
+    let Scene { fixture: _fixture, client, proxy, .. } = Scene::in_memory().await;
+    put(&client, "/tally", "").await;
+    proxy.delay(ms(1));
+    let append = |_| client.update("/tally", |node| [&node.data[..], b"|"].concat());
+    try_join_all((0..200).map(append)).await.unwrap();
+    assert_eq!(text(&client, "/tally").await.len(), 200);
+    let writes = proxy.total(testkit::OpCode::SetData);
+    assert!(writes < 200 * 20, "{writes} writes");
+}
+
 #[tokio::test]
 async fn ephemerals_and_descendants_are_counted_on_whole_segments() {
     let fixture = Fixture::start().await;

@@ -95,6 +95,17 @@ async fn the_steps_of_a_call_and_of_a_shared_view_draw_on_one_budget() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_steps_of_a_shared_view_also_share_the_time_that_a_policy_allows() {
+    let Scene { fixture: _fixture, client, .. } = Scene::in_memory().await;
+    let shared = client.with_retry_policy(RetryPolicy::until_elapsed(secs(1), ms(300))).with_shared_retries();
+    sleep(secs(10)).await;
+    for expected in [true, true, true, true, false] {
+        let error = zk_client::Error::new("step", None, ErrorKind::ConnectionLoss);
+        assert_eq!(shared.back_off(error).await.is_ok(), expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn one_deadline_covers_waiting_for_a_connection_and_the_request_is_never_sent_later() {
     let scene = Scene::in_memory().await;
     scene.begin_outage().await;

@@ -1,0 +1,19 @@
+//! The retries that several calls share.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use tokio::time::Instant;
+
+#[derive(Debug, Default)]
+pub(crate) struct Budget {
+    used: AtomicU32,
+    since: OnceLock<Instant>,
+}
+
+impl Budget {
+    /// Uses one retry. Returns how many were used before, and when the first call that needed one began.
+    pub(super) fn draw(&self, call_started: Instant) -> (u32, Instant) {
+        (self.used.fetch_add(1, Ordering::Relaxed), *self.since.get_or_init(|| call_started))
+    }
+}
