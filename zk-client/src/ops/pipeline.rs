@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use zk_proto::{CreateMode, MultiOp, Request, Response};
 
@@ -34,6 +35,7 @@ const MAX_REQUESTS: usize = 100_000;
 #[derive(Debug)]
 #[must_use = "call send to run it"]
 pub struct Pipeline {
+    id: u64,
     client: Client,
     requests: Vec<Request>,
     /// The first request that could not be made, which fails the whole.
@@ -44,6 +46,7 @@ type Conclude<T> = dyn FnOnce(&[Request], Vec<Answer>) -> Result<T> + Send + Syn
 
 /// The claim to one result of a [`Pipeline`]; hand it to [`Replies::take`].
 pub struct Slot<T> {
+    pipeline: u64,
     positions: Range<usize>,
     conclude: Box<Conclude<T>>,
 }
@@ -51,6 +54,7 @@ pub struct Slot<T> {
 /// The results of a [`Pipeline`]. Dropping it removes the watches that were not taken.
 #[derive(Debug)]
 pub struct Replies {
+    pipeline: u64,
     requests: Vec<Request>,
     answers: Vec<Option<Answer>>,
 }
@@ -58,7 +62,9 @@ pub struct Replies {
 impl Client {
     /// Starts a pipeline.
     pub fn pipeline(&self) -> Pipeline {
-        Pipeline { client: self.clone(), requests: Vec::new(), invalid: None }
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        Pipeline { id, client: self.clone(), requests: Vec::new(), invalid: None }
     }
 }
 
@@ -103,7 +109,7 @@ impl Pipeline {
             Ok(requests) => self.requests.extend(requests),
             Err(error) => drop(self.invalid.get_or_insert(error)),
         }
-        Slot { positions: start..self.requests.len(), conclude: Box::new(conclude) }
+        Slot { pipeline: self.id, positions: start..self.requests.len(), conclude: Box::new(conclude) }
     }
 
     /// `client` is the view whose namespace the request is in.
@@ -196,7 +202,7 @@ impl Pipeline {
     /// Once the first request has been sent, all its writes may still be applied. Watches are removed.
     pub fn send(self) -> Pending<Replies> {
         Box::pin(async move {
-            let Self { client, requests, invalid } = self;
+            let Self { id, client, requests, invalid } = self;
             let mut call = Call::new(&client, "pipeline", None);
             if let Some(error) = invalid {
                 return Err(error);
@@ -211,7 +217,7 @@ impl Pipeline {
                 Batching::DataAndListings
             };
             let answers = call.fly(&requests, false).await?.into_iter().map(Some).collect();
-            Ok(Replies { requests, answers })
+            Ok(Replies { pipeline: id, requests, answers })
         })
     }
 }
@@ -232,6 +238,7 @@ impl Replies {
         let answers = self
             .answers
             .get_mut(slot.positions.clone())
+            .filter(|_| slot.pipeline == self.pipeline)
             .and_then(|answers| answers.iter_mut().map(Option::take).collect());
         let (requests, answers) = self.requests.get(slot.positions).zip(answers).ok_or_else(foreign_slot)?;
         (slot.conclude)(requests, answers)

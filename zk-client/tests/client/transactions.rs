@@ -87,6 +87,18 @@ async fn a_pipeline_with_one_bad_request_sends_none() {
 }
 
 #[tokio::test]
+async fn a_slot_never_gives_the_result_of_another_pipeline() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    let (mut unsent, mut sent) = (client.pipeline(), client.pipeline());
+    let foreign = unsent.write(Op::create("/a", ""));
+    let own = sent.write(Op::create("/b", ""));
+    let mut replies = sent.send().await.unwrap();
+    assert!(matches!(definite(replies.take(foreign)), ErrorKind::InvalidArgument(_)));
+    replies.take(own).unwrap();
+}
+
+#[tokio::test]
 async fn a_pipeline_is_never_retried_piecemeal() {
     let Scene { fixture: _fixture, client, proxy, .. } = Scene::start().await;
     proxy.lose_reply(Match::create().nth(2));
