@@ -67,7 +67,8 @@ impl CreateBuilder {
     }
 
     /// Puts `_c_<uuid>-` before the name, so that the node can be found after a lost reply. If the call fails
-    /// or is dropped, a node that it did make is deleted in the background.
+    /// or is dropped, a node that it did make is deleted in the background. A node that somebody deletes before
+    /// the client has found it, as a queue's consumer might, is made again.
     pub fn with_protection(self) -> Self {
         Self { protected: true, ..self }
     }
