@@ -138,6 +138,11 @@ impl Registration {
         &self.instance
     }
 
+    /// Whether the instance's node is there, as far as this client has heard.
+    pub fn is_registered(&self) -> bool {
+        self.node.path().is_some()
+    }
+
     /// Changes the instance in place, as in `update(|instance| instance.enabled = false)`. Its name, id and type
     /// must stay.
     ///

@@ -1,0 +1,87 @@
+use tokio::task::JoinHandle;
+use zk_recipes::DistributedBarrier;
+
+use super::*;
+
+const PATH: &str = "/gates/deploy";
+
+fn barrier(client: &Client) -> DistributedBarrier {
+    DistributedBarrier::new(client, PATH).unwrap()
+}
+
+/// Puts the barrier up, and has `client` wait on it.
+async fn waiting(fixture: &Fixture, client: &Client) -> (DistributedBarrier, JoinHandle<()>) {
+    let (owner, waiter) = (barrier(&fixture.client().await), barrier(client));
+    owner.set().await.unwrap();
+    let waiter = tokio::spawn(async move { waiter.wait().await.unwrap() });
+    await_watch(fixture, PATH).await;
+    // The reply that set the watch has arrived before this one.
+    stat(client, PATH).await;
+    (owner, waiter)
+}
+
+#[tokio::test]
+async fn a_barrier_holds_back_until_it_is_removed() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    soon(barrier(&client).wait()).await.unwrap();
+    let (owner, waiter) = waiting(&fixture, &client).await;
+    owner.set().await.unwrap();
+    assert!(!owner.wait_timeout(A_MOMENT).await.unwrap());
+    assert!(!waiter.is_finished());
+    owner.remove().await.unwrap();
+    soon(waiter).await.unwrap();
+    owner.remove().await.unwrap();
+    assert_no_leaks(&fixture, &client).await;
+}
+
+#[tokio::test]
+async fn a_waiter_stays_behind_the_barrier_through_a_disconnect_and_an_expiry() {
+    let fixture = Fixture::start().await;
+    let (client, proxy) = fixture.proxied_client().await;
+    let (owner, waiter) = waiting(&fixture, &client).await;
+    reconnect(&client, &proxy).await;
+    expire_during(&client, &proxy, async {}).await;
+    await_watch(&fixture, PATH).await;
+    assert!(!waiter.is_finished());
+    owner.remove().await.unwrap();
+    soon(waiter).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_waiter_that_was_away_does_not_miss_a_brief_opening() {
+    let fixture = Fixture::start().await;
+    let (client, proxy) = fixture.proxied_client().await;
+    let (owner, waiter) = waiting(&fixture, &client).await;
+    proxy.refuse();
+    owner.remove().await.unwrap();
+    owner.set().await.unwrap();
+    proxy.heal();
+    soon(waiter).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_lost_reply_never_undoes_what_a_rival_did_next() {
+    let fixture = Fixture::start().await;
+    let (client, proxy) = fixture.proxied_client().await;
+    write(&client, "/gates", b"").await;
+    let (ours, theirs) = (barrier(&client), barrier(&fixture.client().await));
+    interrupted(&proxy, (Lose::Reply, Match::create()), ours.set(), theirs.remove()).await.unwrap();
+    assert!(!ours.is_set().await.unwrap());
+    theirs.set().await.unwrap();
+    let removal = Match::delete().path(fixture.server_path(PATH));
+    interrupted(&proxy, (Lose::Reply, removal), ours.remove(), theirs.set()).await.unwrap();
+    assert!(ours.is_set().await.unwrap());
+}
+
+#[tokio::test]
+async fn cancelling_leaves_no_watch_or_receipt() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    let gate = barrier(&client);
+    let call = async || {
+        gate.set().await.unwrap();
+        assert!(!gate.wait_timeout(A_MOMENT).await.unwrap());
+    };
+    cancel_everywhere(call, async || assert_no_leaks(&fixture, &client).await).await;
+}

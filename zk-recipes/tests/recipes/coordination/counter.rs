@@ -1,0 +1,105 @@
+use futures::future::join_all;
+use zk_client::{Acl, CreateMode, ErrorKind, Perms};
+use zk_recipes::{AtomicChange, DistributedAtomicLong};
+
+use super::*;
+
+fn counter(client: &Client) -> DistributedAtomicLong {
+    DistributedAtomicLong::new(client, "/counters/hits").unwrap()
+}
+
+#[tokio::test]
+async fn a_missing_counter_is_zero_and_changes_report_both_sides() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    let hits = counter(&client);
+    assert_eq!(hits.get().await.unwrap(), 0);
+    assert_eq!(hits.add(5).await.unwrap(), AtomicChange { before: 0, after: 5 });
+    assert!(!hits.initialize(9).await.unwrap());
+    assert!(!hits.compare_and_set(4, 9).await.unwrap());
+    assert!(hits.compare_and_set(5, 0).await.unwrap());
+    assert_eq!(hits.decrement().await.unwrap().after, -1);
+    assert_eq!(data(&client, "/counters/hits").await.unwrap(), [0xff; 8][..]);
+    client.delete().for_path("/counters/hits").await.unwrap();
+    assert!(hits.initialize(9).await.unwrap());
+}
+
+#[tokio::test]
+async fn overflow_and_foreign_data_are_errors_that_change_nothing() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    let hits = counter(&client);
+    hits.set(i64::MAX).await.unwrap();
+    assert!(hits.increment().await.unwrap_err().to_string().contains("overflow"));
+    assert_eq!(hits.get().await.unwrap(), i64::MAX);
+    write(&client, "/counters/hits", b"127.0.0.1").await;
+    let error = hits.increment().await.unwrap_err();
+    assert!(matches!(error.client_error().unwrap().kind(), ErrorKind::InvalidData(_)), "{error}");
+    assert_eq!(data(&client, "/counters/hits").await.unwrap(), "127.0.0.1");
+}
+
+#[tokio::test]
+async fn rivals_each_get_a_number_of_their_own_through_lost_replies() {
+    let fixture = Fixture::start().await;
+    let (client, proxy) = fixture.proxied_client().await;
+    let counters = [counter(&client), counter(&client), counter(&fixture.client().await)];
+    let faults = [2, 9, 17].map(|n| proxy.lose_reply(Match::set_data().nth(n)));
+    let changes = join_all(counters.iter().cycle().take(60).map(DistributedAtomicLong::increment)).await;
+    let mut numbers: Vec<_> = changes.into_iter().map(|change| change.unwrap().after).collect();
+    numbers.sort_unstable();
+    assert_eq!(numbers, Vec::from_iter(1..=60));
+    assert!(faults.iter().all(testkit::Fault::has_fired));
+    assert_no_leaks(&fixture, &client).await;
+}
+
+#[tokio::test]
+async fn an_interrupted_increment_counts_once_though_a_rival_wrote_the_same() {
+    for (lose, expected) in [(Lose::Reply, 2), (Lose::Request, 3)] {
+        let fixture = Fixture::start().await;
+        let (client, proxy) = fixture.proxied_client().await;
+        let (ours, theirs) = (counter(&client), counter(&fixture.client().await));
+        theirs.increment().await.unwrap();
+        let change =
+            interrupted(&proxy, (lose, Match::set_data()), ours.increment(), theirs.increment()).await;
+        assert_eq!(change.unwrap().after, expected, "{lose:?}");
+        assert_eq!(theirs.get().await.unwrap(), 3);
+        assert_no_leaks(&fixture, &client).await;
+    }
+}
+
+#[tokio::test]
+async fn an_expiry_after_a_lost_reply_is_an_unknown_outcome_and_never_counts_twice() {
+    let fixture = Fixture::start().await;
+    let (client, proxy) = fixture.proxied_client().await;
+    let hits = counter(&client);
+    hits.increment().await.unwrap();
+    let lost = (Lose::Reply, Match::set_data());
+    let error = interrupted(&proxy, lost, hits.increment(), proxy.expire_sessions()).await.unwrap_err();
+    assert!(error.is_outcome_unknown(), "{error}");
+    assert_eq!(hits.increment().await.unwrap().after, 3);
+}
+
+#[tokio::test]
+async fn a_counter_that_takes_no_children_still_counts() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    let childless = Acl::anyone(Perms::READ | Perms::WRITE);
+    client.create().with_acl([childless]).for_path("/a", "").await.unwrap();
+    client.create().with_mode(CreateMode::Ephemeral).for_path("/b", "").await.unwrap();
+    for path in ["/a", "/b"] {
+        assert_eq!(DistributedAtomicLong::new(&client, path).unwrap().increment().await.unwrap().after, 1);
+    }
+}
+
+#[tokio::test]
+async fn a_cancelled_increment_counts_at_most_once_and_leaves_nothing() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    let (hits, mut last) = (counter(&client), 0);
+    let check = async || {
+        assert_no_leaks(&fixture, &client).await;
+        let now = hits.get().await.unwrap();
+        assert!((0..=1).contains(&(now - std::mem::replace(&mut last, now))));
+    };
+    cancel_everywhere(async || hits.increment().await.unwrap(), check).await;
+}

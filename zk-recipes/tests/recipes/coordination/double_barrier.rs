@@ -1,0 +1,128 @@
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use futures::future::{join, join_all};
+use tokio::task::JoinHandle;
+use zk_client::ErrorCode;
+use zk_recipes::{BarrierMember, DistributedDoubleBarrier};
+
+use super::*;
+
+fn barrier(client: &Client, size: usize) -> DistributedDoubleBarrier {
+    DistributedDoubleBarrier::new(client, "/phase", size).unwrap()
+}
+
+async fn first_of_two(fixture: &Fixture, client: &Client) -> JoinHandle<BarrierMember> {
+    let pair = barrier(client, 2);
+    let first = tokio::spawn(async move { pair.enter().await.unwrap() });
+    eventually("the first member", async || !fixture.ephemerals().await.is_empty()).await;
+    first
+}
+
+async fn assert_deserted(fixture: &Fixture, client: &Client) {
+    assert_no_leaks(fixture, client).await;
+    eventually("an empty folder", async || children(client, "/phase").await.is_empty()).await;
+}
+
+/// Has a second member join `first`, and both leave.
+async fn finish_round(fixture: &Fixture, first: JoinHandle<BarrierMember>) {
+    let other = fixture.client().await;
+    let second = soon(barrier(&other, 2).enter()).await.unwrap();
+    let left = soon(join(soon(first).await.unwrap().leave(), second.leave())).await;
+    left.0.and(left.1).unwrap();
+    assert_deserted(fixture, &other).await;
+}
+
+#[tokio::test]
+async fn members_enter_and_leave_together_round_after_round() {
+    const SIZE: usize = 4;
+    let fixture = Fixture::start().await;
+    let clients = join_all((0..SIZE).map(|_| fixture.client())).await;
+    let (arrived, done) = (AtomicUsize::new(0), AtomicUsize::new(0));
+    let work = async |client: &Client| {
+        for round in 1..=10 {
+            arrived.fetch_add(1, SeqCst);
+            let member = barrier(client, SIZE).enter().await.unwrap();
+            assert!(arrived.load(SeqCst) >= round * SIZE);
+            done.fetch_add(1, SeqCst);
+            member.leave().await.unwrap();
+            assert!(done.load(SeqCst) >= round * SIZE);
+        }
+    };
+    soon(join_all(clients.iter().map(work))).await;
+    assert_deserted(&fixture, &clients[0]).await;
+}
+
+#[tokio::test]
+async fn a_late_member_joins_the_open_round_and_holds_up_its_end() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    let early = barrier(&client, 1).enter().await.unwrap();
+    let late = soon(barrier(&client, 3).enter()).await.unwrap();
+    assert!(!early.leave_timeout(A_MOMENT).await.unwrap());
+    soon(late.leave()).await.unwrap();
+    assert_deserted(&fixture, &client).await;
+}
+
+#[tokio::test]
+async fn what_a_crashed_round_left_does_not_open_the_next() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    write(&client, "/phase/ready", b"").await;
+    let first = first_of_two(&fixture, &client).await;
+    await_watch(&fixture, "/phase").await;
+    assert!(!first.is_finished());
+    finish_round(&fixture, first).await;
+}
+
+#[tokio::test]
+async fn a_member_that_times_out_is_not_counted() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    assert!(barrier(&client, 2).enter_timeout(A_MOMENT).await.unwrap().is_none());
+    assert!(barrier(&client, 2).enter_timeout(A_MOMENT).await.unwrap().is_none());
+    assert_deserted(&fixture, &client).await;
+}
+
+#[tokio::test]
+async fn lost_replies_neither_add_a_member_nor_stop_the_round() {
+    let fixture = Fixture::start().await;
+    let (client, proxy) = fixture.proxied_client().await;
+    write(&client, "/phase", b"").await;
+    let [joined, left] = [Match::create(), Match::delete()].map(|write| proxy.lose_reply(write));
+    let first = first_of_two(&fixture, &client).await;
+    soon(joined).await;
+    await_watch(&fixture, "/phase/ready").await;
+    assert_eq!(children(&client, "/phase").await.len(), 1);
+    finish_round(&fixture, first).await;
+    assert!(left.has_fired());
+}
+
+#[tokio::test]
+async fn a_waiting_member_stays_through_a_disconnect_and_joins_again_after_an_expiry() {
+    let fixture = Fixture::start().await;
+    let (client, proxy) = fixture.proxied_client().await;
+    let first = first_of_two(&fixture, &client).await;
+    reconnect(&client, &proxy).await;
+    expire_during(&client, &proxy, async { assert!(fixture.ephemerals().await.is_empty()) }).await;
+    finish_round(&fixture, first).await;
+}
+
+#[tokio::test]
+async fn an_expired_member_holds_nobody_up_and_is_told() {
+    let fixture = Fixture::start().await;
+    let (client, proxy) = fixture.proxied_client().await;
+    let first = first_of_two(&fixture, &client).await;
+    let second = barrier(&fixture.client().await, 2).enter().await.unwrap();
+    let first = soon(first).await.unwrap();
+    expire_during(&client, &proxy, async { soon(second.leave()).await.unwrap() }).await;
+    assert_eq!(first.leave().await.unwrap_err().code(), Some(ErrorCode::SessionExpired));
+    assert_deserted(&fixture, &client).await;
+}
+
+#[tokio::test]
+async fn cancelling_anywhere_leaves_the_folder_empty() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    let call = async || barrier(&client, 1).enter().await.unwrap().leave().await.unwrap();
+    cancel_everywhere(call, async || assert_deserted(&fixture, &client).await).await;
+}
