@@ -80,7 +80,7 @@ impl Backlog {
         Ok(Self { folder, items, locks, notices, free, resting, gone, undecodable })
     }
 
-    pub(super) async fn sync(&self) -> Result<()> {
+    pub(super) async fn sync(&mut self) -> Result<()> {
         try_join(self.items.cache.sync(), self.locks.cache.sync()).await.map(drop)
     }
 
