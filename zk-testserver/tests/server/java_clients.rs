@@ -41,7 +41,8 @@ async fn the_zookeeper_shell_works() {
         loop {
             let line = line_of(&mut shell).await;
             println!("{line}");
-            if line == answer {
+            // From 3.9 the shell ends an event with its zxid.
+            if line.split(" zxid: ").next() == Some(answer) {
                 break;
             }
         }

@@ -13,6 +13,8 @@ public class Shell {
                     Map.of("username", "bob", "password", "pässword"))};
             }
         });
+        // The 3.9.5 client refuses DIGEST-MD5 by default.
+        System.setProperty("zookeeper.fips-mode", "false");
         System.setErr(System.out);
         org.apache.zookeeper.ZooKeeperMain.main(arguments);
     }
