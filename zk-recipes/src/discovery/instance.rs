@@ -74,6 +74,16 @@ fn unwrapped(payload: &Value) -> Option<&Value> {
     }
 }
 
+/// One payload that Java cannot read bare would make all its queries of the service throw.
+fn wrapped(payload: Value) -> Value {
+    let is_long = payload.as_i64().is_some_and(|number| i32::try_from(number).is_err());
+    match payload {
+        Value::Array(_) => Value::Array(vec!["java.util.ArrayList".into(), payload]),
+        _ if is_long => Value::Array(vec!["java.lang.Long".into(), payload]),
+        _ => payload,
+    }
+}
+
 fn is_class_name(text: &str) -> bool {
     text.rsplit_once('.').is_some_and(|(_, name)| name.starts_with(char::is_uppercase))
 }
@@ -104,7 +114,8 @@ impl ServiceInstance {
     /// Sets the payload.
     pub fn with_payload(self, payload: impl Serialize) -> Result<Self> {
         let payload = serde_json::to_value(payload).map_err(|cause| self.invalid(cause))?;
-        Ok(Self { payload, ..self })
+        // Wrapped at once, so that a list that only looks like a wrapper is read back whole.
+        Ok(Self { payload: wrapped(payload), ..self })
     }
 
     /// The payload as a `T`, without the wrapper that Java puts around lists and long numbers.
@@ -123,18 +134,10 @@ impl ServiceInstance {
         failure("register", &self.name, ErrorKind::InvalidArgument(cause.to_string()))
     }
 
-    /// Wraps what Java cannot read bare: one such instance would make its queries throw.
     pub(super) fn encode(&self) -> Result<Vec<u8>> {
-        let class = match &self.payload {
-            Value::Array(_) if unwrapped(&self.payload).is_none() => Some("java.util.ArrayList"),
-            Value::Number(number) if number.as_i64().is_some_and(|n| i32::try_from(n).is_err()) => {
-                Some("java.lang.Long")
-            }
-            _ => None,
-        };
         let mut stored = self.clone();
-        if let Some(class) = class {
-            stored.payload = Value::Array(vec![class.into(), stored.payload]);
+        if unwrapped(&self.payload).is_none() {
+            stored.payload = wrapped(stored.payload);
         }
         Ok(serde_json::to_vec(&stored).map_err(|cause| self.invalid(cause))?)
     }

@@ -54,6 +54,23 @@ async fn an_instance_is_stored_in_curators_json() {
 }
 
 #[test]
+fn a_list_that_looks_like_javas_wrapper_is_read_back_whole() {
+    let files = ["notes.TXT", "b"];
+    assert_eq!(web("a").with_payload(files).unwrap().payload_as::<Vec<String>>().unwrap(), files);
+}
+
+#[tokio::test]
+async fn a_registration_survives_the_drop_of_the_one_that_it_replaces() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    let old = register(&client, &["a"]).await;
+    let new = discovery(&client).register(web("a").with_payload(2).unwrap()).await.unwrap();
+    old.into_iter().next().unwrap().withdraw().await.unwrap();
+    let stored = async || discovery(&client).query_for_instance("web", "a").await.unwrap();
+    eventually("the new instance", async || stored().await.as_ref() == Some(new.instance())).await;
+}
+
+#[test]
 fn a_uri_template_needs_paired_braces() {
     assert!(["{a", "a}", "{{a}}"].iter().all(|template| template.parse::<UriSpec>().is_err()));
     let spec: UriSpec = "{[}{id}{]}{ssl-port}/{zone}".parse().unwrap();
