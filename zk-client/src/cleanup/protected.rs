@@ -134,6 +134,13 @@ async fn search(call: &mut Call<'_>, prefix: &str) -> Result<Vec<String>> {
             .map(|name| path::child(parent, name))
             .collect()),
         Err(ErrorCode::NoNode) => Ok(Vec::new()),
+        // A session's own ephemeral nodes can be listed without any permission.
+        Err(ErrorCode::NoAuth) => {
+            match call.read(&Request::GetEphemerals { prefix: prefix.to_owned() }).await?.result {
+                Ok(Response::Names(paths)) if !paths.is_empty() => Ok(paths),
+                _ => Err(call.refused(ErrorCode::NoAuth)),
+            }
+        }
         Err(code) => Err(call.refused(code)),
         Ok(_) => Err(call.error(ErrorKind::BadReply)),
     }
