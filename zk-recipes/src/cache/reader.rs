@@ -50,6 +50,9 @@ pub(super) struct Reader {
     /// The size of recent values; the largest counts most.
     value_size: usize,
     flight_size: usize,
+    has_seen_large_values: bool,
+    /// A node that is known to be in the content, so that siblings share one look for their parent.
+    last_parent: String,
 }
 
 #[derive(Default)]
@@ -71,7 +74,16 @@ fn take(queue: &mut VecDeque<Job>, most: usize) -> Option<Vec<Job>> {
 impl Reader {
     pub(super) fn new(client: Client, selection: Arc<Selection>) -> Self {
         let (content, queues) = Default::default();
-        Self { client, selection, content, queues, value_size: 0, flight_size: FIRST_FLIGHT }
+        Self {
+            client,
+            selection,
+            content,
+            queues,
+            value_size: 0,
+            flight_size: FIRST_FLIGHT,
+            has_seen_large_values: false,
+            last_parent: String::new(),
+        }
     }
 
     /// Reads these nodes, and everything new below them. If it fails or is dropped, the content is only good
@@ -81,7 +93,10 @@ impl Reader {
         for (path, reason) in jobs {
             let may_spare_data = reason != Reason::Changed || self.selection.names_only;
             let is_large = |node: &Arc<CachedNode>| size_of_data(&node.stat) > LARGE_VALUE;
-            if may_spare_data && self.content.nodes.get(&path).is_some_and(is_large) {
+            if may_spare_data
+                && self.has_seen_large_values
+                && self.content.nodes.get(&path).is_some_and(is_large)
+            {
                 self.queues.probes.push_back((path, reason));
             } else {
                 self.queues.fetches.push_back((path, reason));
@@ -123,6 +138,7 @@ impl Reader {
 
     /// Flights shrink at once when values grow, and grow back by steps.
     fn pace(&mut self, stat: &Stat) {
+        self.has_seen_large_values |= size_of_data(stat) > LARGE_VALUE;
         self.value_size = size_of_data(stat).max(self.value_size - self.value_size.div_ceil(8));
         self.flight_size =
             (FLIGHT_BYTES / self.value_size.max(1)).clamp(1, MAX_FLIGHT.min(self.flight_size + 1));
@@ -152,12 +168,21 @@ impl Reader {
     }
 
     /// A node without its parent is passed over: when the parent is read, its listing brings the node back.
-    fn has_parent(&self, path: &str) -> bool {
-        path == self.selection.root || self.content.nodes.get(path::split(path).0).is_some()
+    fn has_parent(&mut self, path: &str) -> bool {
+        let parent = path::split(path).0;
+        if parent != self.last_parent && self.content.nodes.get(parent).is_some() {
+            parent.clone_into(&mut self.last_parent);
+        }
+        parent == self.last_parent || path == self.selection.root
+    }
+
+    fn remove_subtree(&mut self, path: &str) {
+        self.last_parent.clear();
+        self.content.remove_subtree(path);
     }
 
     fn lose(&mut self, path: &str, error: Error) {
-        self.content.remove_subtree(path);
+        self.remove_subtree(path);
         if error.code() == Some(ErrorCode::NoNode) {
             self.content.withdraw_report(path);
         } else if self.has_parent(path) {
@@ -167,16 +192,18 @@ impl Reader {
 
     fn store(&mut self, (path, reason): Job, NodeData { data, stat }: NodeData) {
         let data = if self.selection.names_only { &[] } else { &data[..] };
+        if !self.has_parent(&path) {
+            return;
+        }
         let (is_new, kept) = match self.content.nodes.get(&path) {
             Some(known) if known.is_same_node(&stat) => {
                 (false, Some(known).filter(|known| known.data == data))
             }
             Some(_) => {
-                self.content.remove_subtree(&path);
+                self.remove_subtree(&path);
                 (true, None)
             }
-            None if self.has_parent(&path) => (true, None),
-            None => return,
+            None => (true, None),
         };
         if kept.is_none_or(|kept| kept.stat != stat) {
             // A reply's bytes share a large buffer, which one small node must not keep alive.
@@ -205,12 +232,15 @@ impl Reader {
         };
         self.content.withdraw_report(&parent);
         names.sort_unstable();
-        let Content { nodes, unreadable } = &self.content;
+        let mut known = self.content.children(&parent).map(|child| child.name()).peekable();
+        names.retain(|name| {
+            while known.next_if(|known| *known < name.as_str()).is_some() {}
+            known.next_if_eq(&name.as_str()).is_none()
+        });
         let paths = names.into_iter().map(|name| path::child(&parent, &name));
-        let unknown = paths.filter(|path| nodes.get(path).is_none() && !unreadable.contains_key(path));
-        self.queues
-            .fetches
-            .extend(unknown.filter(|path| self.selection.accepts(path)).map(|path| (path, Reason::Changed)));
+        let wanted =
+            paths.filter(|path| !self.content.unreadable.contains_key(path) && self.selection.accepts(path));
+        self.queues.fetches.extend(wanted.map(|path| (path, Reason::Changed)));
     }
 }
 

@@ -22,6 +22,25 @@ impl Content {
         self.nodes.is_same_version(&other.nodes) && Arc::ptr_eq(&self.unreadable, &other.unreadable)
     }
 
+    pub(super) fn children<'a>(
+        &'a self,
+        parent: &str,
+    ) -> impl Iterator<Item = &'a Arc<CachedNode>> + use<'a> {
+        let (tree, prefix) = (&self.nodes, path::child(parent, ""));
+        let mut nodes = tree.iter_from(&prefix);
+        std::iter::from_fn(move || {
+            loop {
+                let node = nodes.next()?;
+                match node.path().strip_prefix(&prefix)?.split_once('/') {
+                    // '0' follows '/', so this passes over all of the child's descendants.
+                    Some((child, _)) => nodes = tree.iter_from(&format!("{prefix}{child}0")),
+                    None if node.path() == prefix => {}
+                    None => return Some(node),
+                }
+            }
+        })
+    }
+
     /// Why a node that the client is allowed to read is missing, if one is.
     pub(super) fn shortfall(&self) -> Option<&Error> {
         self.unreadable.values().find(|error| error.code() != Some(ErrorCode::NoAuth))
@@ -82,19 +101,7 @@ impl Snapshot {
 
     /// The direct children of `parent`, sorted by name.
     pub fn children(&self, parent: impl AsRef<str>) -> impl Iterator<Item = &Arc<CachedNode>> {
-        let (tree, prefix) = (&self.0.content.nodes, path::child(parent.as_ref(), ""));
-        let mut nodes = tree.iter_from(&prefix);
-        std::iter::from_fn(move || {
-            loop {
-                let node = nodes.next()?;
-                match node.path().strip_prefix(&prefix)?.split_once('/') {
-                    // '0' follows '/', so this passes over all of the child's descendants.
-                    Some((child, _)) => nodes = tree.iter_from(&format!("{prefix}{child}0")),
-                    None if node.path() == prefix => {}
-                    None => return Some(node),
-                }
-            }
-        })
+        self.0.content.children(parent.as_ref())
     }
 
     /// Every node, sorted by path, so parents come before their children.

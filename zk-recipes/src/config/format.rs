@@ -67,7 +67,16 @@ pub struct Json;
 #[cfg(feature = "json")]
 impl<T: serde::de::DeserializeOwned> Decode<T> for Json {
     fn decode(&self, data: &[u8]) -> Result<Option<T>, Cause> {
-        parse_text(data, |text| serde_json::from_str(text))
+        parse_text(data, |text| {
+            serde_json::from_str(text).map_err(|error| {
+                let line = text.lines().nth(error.line().saturating_sub(1));
+                match line.and_then(|line| line.as_bytes().get(error.column().saturating_sub(1))) {
+                    Some(b'/' | b'#') if error.is_syntax() => format!("{error}; JSON has no comments"),
+                    _ if error.is_syntax() => format!("{error}; this is not valid JSON"),
+                    _ => error.to_string(),
+                }
+            })
+        })
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use testkit::{FaultProxy, Fixture, Match, eventually};
 use zk_client::{CreateMode, Op};
+use zk_recipes::InterProcessMutex;
 
 use super::*;
 
@@ -77,7 +78,7 @@ impl World<'_> {
         }
         let path =
             if self.random.bool() { self.random.choice(SHAPES).unwrap().0.to_owned() } else { self.path() };
-        let (client, kind) = (self.client.clone(), self.random.u8(..6));
+        let (client, kind) = (self.client.clone(), self.random.u8(..8));
         self.neighbours.push(tokio::spawn(async move {
             match kind {
                 0 => Box::new(client.get_data().watched().for_path(path).await) as Box<dyn Any + Send>,
@@ -85,6 +86,7 @@ impl World<'_> {
                 2 => Box::new(client.get_children().watched().for_path(path).await),
                 3 => Box::new(client.watch().for_path(path).await),
                 4 => Box::new(client.watch().recursive().for_path(path).await),
+                5 | 6 => Box::new(InterProcessMutex::new(&client, path).unwrap().acquire().await),
                 _ => Box::new(Cache::builder(&client, path).start().await),
             }
         }));
@@ -92,6 +94,7 @@ impl World<'_> {
 }
 
 async fn run(fixture: &Fixture, seed: u64, steps: usize) {
+    println!("seed {seed}");
     let (client, proxy) = fixture.proxied_client().await;
     let (writer, tenant, with_acls) = (fixture.client().await, fixture.client().await, seed % 4 == 3);
     let random = Rng::with_seed(seed);

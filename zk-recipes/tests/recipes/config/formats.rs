@@ -27,8 +27,8 @@ fn text_in_another_encoding_is_refused() {
 #[test]
 fn json_reads_as_editors_save_it_and_errors_name_the_line() {
     assert_reads_as_saved(format::Json, "[\n1,\n2\n]", vec![1, 2]);
-    let error = Decode::<Vec<u32>>::decode(&format::Json, b"[\r\n1,\r\nx]").unwrap_err();
-    assert!(error.to_string().contains("line 3"), "{error}");
+    let error = Decode::<Vec<u32>>::decode(&format::Json, b"[\r\n1,\r\n// two]").unwrap_err();
+    assert!(error.to_string().ends_with("line 3 column 1; JSON has no comments"), "{error}");
 }
 
 #[cfg(feature = "toml")]
