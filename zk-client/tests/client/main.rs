@@ -24,4 +24,5 @@ mod telemetry;
 #[cfg(feature = "tls")]
 mod tls;
 mod transactions;
+mod watch_mix;
 mod watches;
