@@ -5,6 +5,8 @@ mod flight;
 mod inbound;
 mod link;
 mod outbound;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

@@ -168,12 +168,6 @@ mod tests {
     use super::*;
 
     #[test]
-    fn xids_wrap_to_positive_numbers_that_setup_does_not_use() {
-        assert_eq!(next_xid(i32::MAX - 1), i32::MAX);
-        assert!(next_xid(i32::MAX) > SETUP_XID);
-    }
-
-    #[test]
     fn a_batch_costs_what_its_entries_add_up_to() {
         let read = Request::GetData { path: "/abc".into(), watch: false };
         let batch = Request::MultiRead(vec![MultiOp::GetData { path: "/abc".into() }; 3]);
