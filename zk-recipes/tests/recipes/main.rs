@@ -3,3 +3,5 @@
 mod cache;
 mod config;
 mod coordination;
+mod election;
+mod lock;

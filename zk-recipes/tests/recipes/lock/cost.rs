@@ -1,0 +1,204 @@
+//! What locks cost, in round trips and requests. The clock is paused, so the time taken counts round trips.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::{join_all, try_join_all};
+use parking_lot::Mutex;
+use testkit::{FaultProxy, Fixture, Match, SESSION_TIMEOUT};
+use tokio::time::{Instant, sleep};
+use zk_client::Client;
+use zk_recipes::{InterProcessMultiLock, InterProcessMutex, Lock};
+
+use super::{KINDS, PATH, Waiter, live_tasks, mutex, take};
+
+const ROUND_TRIP: Duration = Duration::from_millis(10);
+
+async fn delayed(fixture: &Fixture) -> (Client, FaultProxy) {
+    let (client, proxy) = fixture.proxied_client().await;
+    proxy.delay(ROUND_TRIP / 2);
+    (client, proxy)
+}
+
+/// Keeps the directories from being swept between two steps of a test.
+async fn make(client: &Client, directories: impl IntoIterator<Item = impl AsRef<str>>) {
+    for directory in directories {
+        client.create().creating_parents_if_needed().for_path(directory, "").await.unwrap();
+    }
+}
+
+fn ours(fixture: &Fixture) -> Match {
+    Match::any().under(fixture.server_path("/"))
+}
+
+fn round_trips_since(started: Instant) -> f64 {
+    started.elapsed().div_duration_f64(ROUND_TRIP)
+}
+
+async fn flights_to_acquire<K: 'static>(lock: &Lock<K>, fixture: &Fixture, proxy: &FaultProxy) -> usize {
+    proxy.clear_log();
+    let started = Instant::now();
+    let guard = take(lock).await;
+    let flights = proxy.round_trips(ours(fixture));
+    assert_eq!(round_trips_since(started), flights as f64, "{lock:?}");
+    guard.release().await.unwrap();
+    flights
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_free_lock_is_one_flight_and_two_on_a_new_path() {
+    for kind in KINDS {
+        let fixture = Fixture::in_memory().await;
+        let (client, proxy) = delayed(&fixture).await;
+        let lock = kind.lock(&client);
+        assert_eq!(flights_to_acquire(&lock, &fixture, &proxy).await, 2, "{kind:?}");
+        assert_eq!(flights_to_acquire(&lock, &fixture, &proxy).await, 1, "{kind:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_short_hold_is_three_requests_and_no_watch() {
+    let fixture = Fixture::in_memory().await;
+    let (client, proxy) = delayed(&fixture).await;
+    make(&client, [PATH]).await;
+    proxy.clear_log();
+    mutex(&client).with_lock(async |_| sleep(ROUND_TRIP * 10).await).await.unwrap();
+    sleep(SESSION_TIMEOUT).await;
+    assert_eq!((proxy.count(ours(&fixture)), proxy.count(Match::watch())), (3, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn per_key_locks_are_one_flight_each_and_leave_nothing() {
+    let fixture = Fixture::in_memory().await;
+    let (client, proxy) = delayed(&fixture).await;
+    for key in 0..20 {
+        let lock = InterProcessMutex::new(&client, format!("/keys/{key}")).unwrap();
+        assert_eq!(flights_to_acquire(&lock, &fixture, &proxy).await, if key == 0 { 2 } else { 1 });
+    }
+    fixture.cluster().reap_now();
+    assert!(client.get_children().for_path("/").await.unwrap().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn eight_free_paths_are_one_flight() {
+    let fixture = Fixture::in_memory().await;
+    let (client, proxy) = delayed(&fixture).await;
+    let lock = InterProcessMultiLock::new(&client, (0..8).map(|key| format!("/keys/{key}"))).unwrap();
+    assert_eq!(flights_to_acquire(&lock, &fixture, &proxy).await, 2);
+    assert_eq!(flights_to_acquire(&lock, &fixture, &proxy).await, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hand_over_needs_no_listing_and_disturbs_only_the_next_two() {
+    let fixture = Fixture::in_memory().await;
+    let mut guard = take(&mutex(&delayed(&fixture).await.0)).await;
+    let mut waiters = Vec::new();
+    for _ in 0..8 {
+        let (client, proxy) = delayed(&fixture).await;
+        waiters.push((Waiter::queue(&mutex(&client)).await, proxy));
+    }
+    sleep(ROUND_TRIP * 5).await;
+    while !waiters.is_empty() {
+        waiters.iter().for_each(|(_, proxy)| proxy.clear_log());
+        let ((next, proxy), started) = (waiters.remove(0), Instant::now());
+        drop(guard);
+        guard = next.granted().await;
+        assert_eq!((round_trips_since(started), proxy.count(ours(&fixture))), (1.0, 0));
+        sleep(ROUND_TRIP * 5).await;
+        assert!(waiters.iter().skip(1).all(|(_, proxy)| proxy.count(ours(&fixture)) == 0));
+    }
+}
+
+/// Has each client's task take the lock `turns` times. Returns the tokens in the order of the grants.
+async fn contend(clients: impl IntoIterator<Item = Client>, turns: usize) -> Vec<i64> {
+    let tokens = Arc::new(Mutex::new(Vec::new()));
+    let task = |client: Client| {
+        let tokens = tokens.clone();
+        tokio::spawn(async move {
+            for _ in 0..turns {
+                let guard = mutex(&client).acquire().await.unwrap();
+                tokens.lock().push(guard.fencing_token());
+                guard.release().await.unwrap();
+            }
+        })
+    };
+    try_join_all(clients.into_iter().map(task)).await.unwrap();
+    let tokens = tokens.lock().clone();
+    assert!(tokens.is_sorted(), "grants left the order of the queue");
+    tokens
+}
+
+#[tokio::test(start_paused = true)]
+async fn eight_sessions_get_one_grant_for_each_round_trip() {
+    let fixture = Fixture::in_memory().await;
+    let clients = join_all((0..8).map(async |_| delayed(&fixture).await.0)).await;
+    let started = Instant::now();
+    let grants = contend(clients.clone(), 25).await.len() as f64;
+    assert!(round_trips_since(started) < grants * 1.05, "{} for {grants}", round_trips_since(started));
+}
+
+#[tokio::test(start_paused = true)]
+async fn tasks_of_one_client_hand_over_without_a_round_trip() {
+    let fixture = Fixture::in_memory().await;
+    let (client, proxy) = delayed(&fixture).await;
+    let started = Instant::now();
+    let grants = contend(vec![client.clone(); 64], 10).await.len();
+    assert!(round_trips_since(started) < grants as f64 / 12.0, "{} for {grants}", round_trips_since(started));
+    assert!(proxy.count(ours(&fixture)) < grants * 5);
+
+    let others = [delayed(&fixture).await.0, fixture.client().await];
+    contend(vec![client; 64].into_iter().chain(others), 10).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_thousand_waiters_share_a_few_listings() {
+    for client_count in [1, 8] {
+        let fixture = Fixture::in_memory().await;
+        let clients = join_all((0..client_count).map(|_| delayed(&fixture))).await;
+        let guard = take(&mutex(&fixture.client().await)).await;
+        let waiters = clients.iter().map(|(client, _)| client.clone()).cycle().take(1000);
+        let release = async {
+            sleep(ROUND_TRIP * 100).await;
+            drop(guard);
+        };
+        assert_eq!(tokio::join!(contend(waiters, 1), release).0.len(), 1000);
+        for (_, proxy) in &clients {
+            assert!(proxy.count(Match::get_children()) <= 12, "{}", proxy.count(Match::get_children()));
+            assert!(proxy.count(ours(&fixture)) <= 5 * 1000 / client_count);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn waiters_that_come_one_by_one_and_leave_together_share_a_few_listings() {
+    let fixture = Fixture::in_memory().await;
+    let (client, proxy) = delayed(&fixture).await;
+    let guard = take(&mutex(&fixture.client().await)).await;
+    let mut waiters = Vec::new();
+    for _ in 0..1000 {
+        waiters.push(tokio::spawn(mutex(&client).acquire()));
+        sleep(ROUND_TRIP * 2).await;
+    }
+    waiters.iter().for_each(|waiter| waiter.abort());
+    drop(guard);
+    fixture.assert_no_leaks().await;
+    assert!(proxy.count(Match::get_children()) <= 12, "{}", proxy.count(Match::get_children()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn ten_thousand_held_locks_cost_only_the_sessions_heartbeat() {
+    let fixture = Fixture::in_memory().await;
+    let (client, proxy) = fixture.proxied_client().await;
+    let tasks = live_tasks();
+    let acquire = |key| tokio::spawn(InterProcessMutex::new(&client, format!("/{key}")).unwrap().acquire());
+    let guards = try_join_all((0..10_000).map(acquire)).await.unwrap();
+    sleep(Duration::from_secs(1)).await;
+    proxy.clear_log();
+    sleep(SESSION_TIMEOUT * 10).await;
+    assert!(proxy.count(Match::any()) <= 61);
+    assert!(guards.iter().all(|guard| guard.as_ref().unwrap().is_held()));
+    drop(guards);
+    sleep(Duration::from_secs(1)).await;
+    fixture.assert_no_leaks().await;
+    assert_eq!(live_tasks(), tasks);
+}

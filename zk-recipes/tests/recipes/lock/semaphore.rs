@@ -1,0 +1,152 @@
+//! The semaphore.
+
+use futures::future::join_all;
+use testkit::{Fixture, Match, eventually, soon};
+use zk_client::{Client, ErrorCode};
+use zk_recipes::{InterProcessSemaphore, InterProcessSemaphoreMutex, SharedCount};
+
+use super::{PATH, Waiter, is_busy, take};
+
+fn semaphore(client: &Client, limit: usize) -> InterProcessSemaphore {
+    InterProcessSemaphore::new(client, PATH, limit).unwrap()
+}
+
+#[tokio::test]
+async fn as_many_hold_as_the_limit_allows() {
+    let fixture = Fixture::start().await;
+    let (one, other) = (semaphore(&fixture.client().await, 3), semaphore(&fixture.client().await, 3));
+    let mut held = vec![take(&one).await, take(&other).await, take(&one).await];
+    assert!(is_busy(&one).await && is_busy(&other).await);
+    let (first, second) = (Waiter::queue(&other).await, Waiter::queue(&one).await);
+    let holders: Vec<_> = one.participants().await.unwrap().iter().map(|one| one.is_holder).collect();
+    assert_eq!(holders, [true, true, true, false, false]);
+    drop(held.remove(1));
+    held.push(first.granted().await);
+    second.assert_waits().await;
+    drop(held.remove(0));
+    drop((second.granted().await, held));
+    fixture.assert_no_leaks().await;
+}
+
+#[tokio::test]
+async fn several_leases_come_all_or_none_and_are_not_overtaken() {
+    let fixture = Fixture::start().await;
+    let (one, other) = (semaphore(&fixture.client().await, 3), semaphore(&fixture.client().await, 3));
+    let held = take(&one).await;
+    assert!(is_busy(&other.leases(3).unwrap()).await);
+    eventually("no part is kept", async || fixture.ephemerals().await == [held.node_path()]).await;
+
+    let greedy = Waiter::queue(&other.leases(3).unwrap()).await;
+    assert!(is_busy(&semaphore(&fixture.client().await, 3)).await);
+    let modest = Waiter::queue(&semaphore(&fixture.client().await, 3)).await;
+    modest.assert_waits().await;
+    drop(held);
+    let all = greedy.granted().await;
+    assert_eq!(all.node_paths().count(), 3);
+    modest.assert_waits().await;
+    drop(all);
+    drop(modest.granted().await);
+}
+
+#[tokio::test]
+async fn callers_that_each_want_most_leases_do_not_deadlock() {
+    let fixture = Fixture::start().await;
+    let work = async |_| {
+        let most = semaphore(&fixture.client().await, 3).leases(2).unwrap();
+        for _ in 0..10 {
+            take(&most).await.release().await.unwrap();
+        }
+    };
+    join_all((0..4).map(work)).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn tries_that_meet_at_the_gate_all_succeed_while_there_is_room() {
+    let fixture = Fixture::in_memory().await;
+    let clients = join_all((0..3).map(|_| fixture.client())).await;
+    let tries = clients.iter().chain(&clients).map(|client| semaphore(client, 6).try_acquire());
+    let held: Vec<_> = join_all(tries).await.into_iter().filter_map(Result::unwrap).collect();
+    assert_eq!(held.len(), 6);
+}
+
+#[tokio::test]
+async fn impossible_requests_are_errors() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    assert!(InterProcessSemaphore::new(&client, PATH, 0).is_err());
+    for count in [0, 4, usize::MAX] {
+        assert!(semaphore(&client, 3).leases(count).unwrap_err().to_string().contains("1 to 3"));
+    }
+    drop(take(&semaphore(&client, usize::MAX)).await);
+}
+
+#[tokio::test]
+async fn clients_that_disagree_on_the_limit_are_told() {
+    let fixture = Fixture::start().await;
+    let held = take(&InterProcessSemaphoreMutex::new(&fixture.client().await, PATH).unwrap()).await;
+    let other = semaphore(&fixture.client().await, 5);
+    let error = soon(other.acquire()).await.unwrap_err().to_string();
+    assert!(error.contains("5 here, but 1"), "{error}");
+    held.release().await.unwrap();
+    drop(take(&other).await);
+    fixture.assert_no_leaks().await;
+}
+
+#[tokio::test]
+async fn a_shared_count_lets_waiters_in_and_takes_no_lease_away() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    let lock = InterProcessSemaphore::with_shared_count(&client, PATH, "/limit").unwrap();
+    let missing = lock.acquire().await.unwrap_err();
+    assert!(missing.code() == Some(ErrorCode::NoNode) && missing.to_string().contains("/limit"));
+
+    let count = SharedCount::start(&fixture.client().await, "/limit", 1).await.unwrap();
+    let first = take(&lock).await;
+    let waiter = Waiter::queue(&lock.leases(2).unwrap()).await;
+    waiter.assert_waits().await;
+    count.set(3).await.unwrap();
+    let second = waiter.granted().await;
+    count.set(-1).await.unwrap();
+    assert!(first.is_held() && second.is_held());
+    drop((first, second));
+    assert!(is_busy(&lock).await);
+
+    client.set_data().for_path("/limit", "12").await.unwrap();
+    assert!(lock.acquire().await.unwrap_err().to_string().contains("2 bytes"));
+    drop(count);
+    fixture.assert_no_leaks().await;
+}
+
+#[tokio::test]
+async fn a_lease_that_went_ahead_is_taken_back_while_another_is_at_the_gate() {
+    let fixture = Fixture::start().await;
+    let (slow, proxy) = fixture.proxied_client().await;
+    let client = fixture.client().await;
+    let held = take(&semaphore(&client, 1)).await;
+    let first = Waiter::queue(&semaphore(&slow, 1)).await;
+    eventually("it watches the leases", async || fixture.watches().await.contains(&format!("{PATH}/leases")))
+        .await;
+    let recount = proxy.hold_request(Match::get_children().path(fixture.server_path("/locks/a/leases")));
+    held.release().await.unwrap();
+    soon(recount.fired()).await;
+
+    let second = Waiter::queue(&semaphore(&client, 1)).await;
+    second.assert_waits().await;
+    recount.release();
+    drop(first.granted().await);
+    drop(second.granted().await);
+}
+
+#[tokio::test]
+async fn the_semaphore_mutex_has_growing_tokens() {
+    let fixture = Fixture::start().await;
+    let lock = InterProcessSemaphoreMutex::new(&fixture.client().await, PATH).unwrap();
+    let first = take(&lock).await;
+    let (token, waiter) = (first.fencing_token(), Waiter::queue(&lock).await);
+    assert!(
+        first.node_path().starts_with("/locks/a/leases/_c_")
+            && first.node_path().ends_with("-lease-0000000000")
+    );
+    drop(first);
+    assert!(waiter.granted().await.fencing_token() > token);
+}
