@@ -1,23 +1,19 @@
 //! Several clients add to one counter with a read and an unversioned write, which only the lock makes safe.
 
-use examples::{Ensemble, Outcome};
+use examples::{Ensemble, Outcome, read_number};
 use futures::future::try_join_all;
 use zk_client::Client;
 use zk_recipes::InterProcessMutex;
 
-const CLIENTS: u64 = 5;
-const INCREMENTS: u64 = 40;
+const CLIENTS: i64 = 5;
+const INCREMENTS: i64 = 40;
 
-async fn read(client: &Client, counter: &str) -> Outcome<u64> {
-    Ok(str::from_utf8(&client.get_data().for_path(counter).await?.data)?.parse()?)
-}
-
-async fn count(client: Client, name: u64, counter: &str) -> Outcome {
+async fn count(client: Client, name: i64, counter: &str) -> Outcome {
     let mutex = InterProcessMutex::new(&client, format!("{counter}/lock"))?;
     let mut token = 0;
     for _ in 0..INCREMENTS {
         let guard = mutex.acquire().await?;
-        let next = read(&client, counter).await? + 1;
+        let next = read_number(&client, counter).await? + 1;
         client.set_data().for_path(counter, next.to_string()).await?;
         token = guard.fencing_token();
         guard.release().await?;
@@ -37,7 +33,7 @@ async fn main() -> Outcome {
     try_join_all((1..=CLIENTS).map(async |name| count(ensemble.client().await?, name, &counter).await))
         .await?;
 
-    let total = read(&client, &counter).await?;
+    let total = read_number(&client, &counter).await?;
     client.delete().deleting_children_if_needed().for_path(&counter).await?;
     client.close().await;
     println!("total: {total}, expected: {}", CLIENTS * INCREMENTS);

@@ -50,3 +50,11 @@ impl Ensemble {
         self.bundled.as_ref()
     }
 }
+
+/// Reads a node that holds a number as text.
+///
+/// # Cancel safety
+/// Dropping the future has no effect.
+pub async fn read_number(client: &Client, path: impl AsRef<str>) -> Outcome<i64> {
+    Ok(str::from_utf8(&client.get_data().for_path(path).await?.data)?.parse()?)
+}
