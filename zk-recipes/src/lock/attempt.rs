@@ -22,7 +22,7 @@ pub(super) enum Patience {
     Forever,
     /// Give up, and see the node deleted first.
     Try,
-    /// Give up at once.
+    /// Give up at once, to come back and wait.
     Glance,
 }
 
@@ -222,7 +222,9 @@ async fn lease(taken: &[Vec<Contender>], round: &Round<'_>) -> Step<SessionLease
 }
 
 async fn take_all(parts: &[Part], round: &Round<'_>) -> Step<Hold> {
-    let mut taken = if parts.len() > 1 { Box::pin(take_free(parts, round)).await? } else { Vec::new() };
+    // Two callers who do not wait could each get a part at once, and then both give up.
+    let may_glance = parts.len() > 1 && round.patience == Patience::Wait;
+    let mut taken = if may_glance { Box::pin(take_free(parts, round)).await? } else { Vec::new() };
     for part in parts.iter().skip(taken.len()) {
         let member = (parts.len() > 1).then(|| round.for_member(part, round.patience));
         match part.take(member.as_ref().unwrap_or(round)).await {

@@ -59,6 +59,8 @@ impl Owner {
         let mut entries = self.0.lock();
         if entries.len() == entries.capacity() {
             entries.retain(|_, entry| Arc::get_mut(entry).is_none_or(|holds| !holds.get_mut().is_empty()));
+            let kept = entries.len();
+            entries.reserve(kept);
         }
         entries.entry(directory.identity()).or_default().clone()
     }

@@ -143,8 +143,10 @@ impl Permits {
         let layout = &*self.layout;
         let client = round.client();
         // Where the gate is likely to be free, the leases go in the same flight. They stay only if it was.
-        let is_quiet =
-            !layout.is_contended.load(Ordering::Relaxed) && layout.gate.directory.local_contenders() == 0;
+        // Meanwhile they count against others, so two callers who do not wait could turn each other away.
+        let is_quiet = round.patience != Patience::Try
+            && !layout.is_contended.load(Ordering::Relaxed)
+            && layout.gate.directory.local_contenders() == 0;
         let mut gate = layout.gate.entrance(round)?;
         let mut early = is_quiet.then(|| self.entrance(round)).transpose()?;
         let mut entrances: Vec<_> = std::iter::once(&mut gate).chain(&mut early).collect();

@@ -26,7 +26,7 @@ use zk_client::{Client, RetryPolicy};
 /// A view whose calls outlast any outage.
 pub(crate) fn patient(client: &Client) -> Client {
     let policy = RetryPolicy::bounded_exponential_backoff(FIRST_PAUSE, LONGEST_PAUSE, u32::MAX);
-    client.for_background().with_timeout(Duration::MAX).with_retry_policy(policy)
+    client.for_background().with_timeout(Duration::MAX).with_retry_policy(policy).with_shared_retries()
 }
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use testkit::{Fixture, eventually, soon};
+use testkit::{Fixture, Match, eventually, soon};
 use zk_client::{Acl, CreateMode, ErrorCode, ErrorKind, Perms};
 use zk_recipes::{InterProcessMutex, InterProcessSemaphoreMutex, LockLost, Owner};
 
-use super::{A_WHILE, PATH, Waiter, for_each_kind, is_busy, mutex, take};
+use super::{A_WHILE, Kind, PATH, Waiter, for_each_kind, is_busy, mutex, take};
 
 #[tokio::test]
 async fn a_held_lock_keeps_a_rival_out_until_it_is_released() {
@@ -265,4 +265,26 @@ async fn a_guard_keeps_its_client_open_and_can_be_dropped_on_any_thread() {
     let token = guard.fencing_token();
     std::thread::spawn(move || drop(guard)).join().unwrap();
     assert!(soon(section).await.unwrap().unwrap() > token);
+}
+
+#[tokio::test(start_paused = true)]
+async fn of_two_tries_that_cross_one_wins() {
+    for kind in [Kind::SemaphoreMutex, Kind::Semaphore, Kind::Multi] {
+        let fixture = Fixture::in_memory().await;
+        let ((one, first_link), (other, second_link)) =
+            (fixture.proxied_client().await, fixture.proxied_client().await);
+        for directory in ["/locks/a/locks", "/locks/a/leases", "/locks/b"] {
+            one.create().creating_parents_if_needed().for_path(directory, "").await.unwrap();
+        }
+        let (halfway, withdrawal) =
+            (first_link.hold_request(Match::create().nth(2)), second_link.hold_request(Match::delete()));
+        let first = tokio::spawn(kind.lock(&one).try_acquire());
+        soon(halfway.fired()).await;
+        let second = tokio::spawn(kind.lock(&other).try_acquire());
+        tokio::time::sleep(A_WHILE).await;
+        halfway.release();
+        let first = soon(first).await.unwrap().unwrap();
+        withdrawal.release();
+        assert!(first.is_some() && soon(second).await.unwrap().unwrap().is_none(), "{kind:?}");
+    }
 }
