@@ -27,7 +27,8 @@ pub(super) const CURATOR: Jars = Jars {
     variable: "CURATOR_CLASSPATH",
     packages: "libcurator-recipes-java and libcurator-discovery-java",
     names: "curator-client curator-framework curator-recipes curator-x-discovery zookeeper zookeeper-jute \
-            guava slf4j-api slf4j-nop jackson-core jackson-databind jackson-annotations",
+            guava slf4j-api slf4j-nop jackson-core jackson-databind jackson-annotations \
+            netty-codec netty-resolver",
 };
 
 impl Jars {
