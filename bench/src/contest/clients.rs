@@ -1,0 +1,146 @@
+//! One trial of a worker, with the harness's part in it and its checks.
+
+use anyhow::{Result, ensure};
+use zk_client::Client;
+
+use super::Pace;
+use crate::contestant::Who;
+use crate::job::{Job, Report, Work};
+use crate::measure::{Sample, timed};
+use crate::relay::Relay;
+use crate::rig::{Rig, Workers};
+use crate::site::Site;
+use crate::tree::{Shape, Tree};
+
+const EMPTY_FOLDER: Shape = Shape { nodes: 0, fanout: 1, value_size: 100 };
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Link {
+    Direct,
+    Delayed,
+    Tls,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Clients {
+    pub(crate) work: Work,
+    pub(crate) tree: Option<Shape>,
+    pub(crate) link: Link,
+    /// Whether Rust clients get tokio's current-thread runtime, not its multi-thread one.
+    pub(crate) single_thread: bool,
+}
+
+/// Where a trial takes place.
+pub(super) struct Stage<'a> {
+    pub(super) workers: &'a mut Workers,
+    pub(super) site: &'a mut Site,
+    /// What stands between the worker and the site.
+    pub(super) relay: Option<&'a Relay>,
+    /// The process whose CPU time counts, if it is not the worker.
+    pub(super) measured: Option<u32>,
+}
+
+impl Clients {
+    pub(super) async fn trial(&self, rig: &mut Rig, who: Who, pace: Pace) -> Result<Sample> {
+        if self.link == Link::Tls && rig.secure.is_none() {
+            rig.start_secure().await?;
+        }
+        let site = match &mut rig.secure {
+            Some(secure) if self.link == Link::Tls => &mut secure.site,
+            _ => &mut rig.site,
+        };
+        let relay = match self.link {
+            _ if self.outage().is_some() => Some(&rig.faulty),
+            Link::Delayed if !pace.warming_up => Some(&rig.delayed),
+            _ => None,
+        };
+        self.run(Stage { workers: &mut rig.workers, site, relay, measured: None }, who, pace).await
+    }
+
+    /// How many nodes change while the worker is held up, and whether its connection is cut too.
+    fn outage(&self) -> Option<(usize, bool)> {
+        match self.work {
+            Work::Watches { changes } => Some((changes, true)),
+            Work::CacheFollow { changes, reconnect } => Some((changes, reconnect)),
+            _ => None,
+        }
+    }
+
+    pub(super) async fn run(&self, stage: Stage<'_>, who: Who, pace: Pace) -> Result<Sample> {
+        let Stage { workers, site, relay, measured } = stage;
+        let mut tree = site.take_tree(self.tree.unwrap_or(EMPTY_FOLDER)).await?;
+        let job = Job {
+            work: self.work.clone(),
+            address: relay.map_or_else(|| site.address.clone(), |relay| relay.address.to_string()),
+            tls: site.tls.clone(),
+            single_thread: self.single_thread,
+            root: tree.root.clone(),
+            paths: if self.work.needs_paths() { tree.paths.clone() } else { Vec::new() },
+            value_size: tree.shape.value_size,
+            millis: pace.length.as_millis() as u64,
+        };
+        let mut worker = workers.take(who).await?;
+        worker.prepare(&job).await?;
+        let mut hold = None;
+        if let Some(((changes, cut), relay)) = self.outage().zip(relay) {
+            hold = Some(relay.hold());
+            if cut {
+                relay.cut();
+            }
+            tree.change(changes).await?;
+            // The clock starts once the client is back, so that its pause before dialling does not count.
+            relay.connected().await;
+        }
+        let ((), elapsed) = timed(measured.or(worker.pid()), async {
+            drop(hold);
+            worker.go().await
+        })
+        .await?;
+        self.check_server(&site.client, &tree).await?;
+        let mut report = worker.report().await?;
+        workers.put_back(who, worker);
+
+        check_report(&report, &mut tree).await?;
+        if matches!(self.work, Work::CacheLoad | Work::DeleteTree)
+            || self.outage().is_some_and(|(_, cut)| cut)
+        {
+            report.operations = tree.shape.nodes;
+        }
+        if !matches!(self.work, Work::DeleteTree) {
+            site.put_back(tree);
+        }
+        Ok(Sample { elapsed, report })
+    }
+
+    /// Checks what the timed work has left on the server, before the worker cleans up.
+    async fn check_server(&self, client: &Client, tree: &Tree) -> Result<()> {
+        let due = match self.work {
+            Work::DeleteTree => {
+                ensure!(
+                    client.check_exists().for_path(&tree.root).await?.is_none(),
+                    "the tree is still there"
+                );
+                return Ok(());
+            }
+            // A folder and a contender for each.
+            Work::Hold { locks, .. } => 2 * locks,
+            Work::Populate { sessions, nodes } => sessions + nodes,
+            _ => return Ok(()),
+        };
+        let found = client.count_descendants().for_path(&tree.root).await?;
+        ensure!(found == due, "the server has {found} nodes, not {due}");
+        Ok(())
+    }
+}
+
+async fn check_report(report: &Report, tree: &mut Tree) -> Result<()> {
+    if report.writes > 0 {
+        let before = tree.survey.writes;
+        tree.resurvey().await?;
+        let applied = tree.survey.writes - before;
+        ensure!(applied == report.writes, "{} writes succeeded, but {applied} were applied", report.writes);
+    }
+    let is_in_step = report.digest.is_none_or(|digest| digest == tree.survey.digest);
+    ensure!(is_in_step, "the cache differs from the server's tree");
+    Ok(())
+}

@@ -1,0 +1,83 @@
+//! What each row aims for, and whether it got there.
+
+use crate::contestant::Who;
+use crate::measure::{Outcome, Score};
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Rival {
+    /// The peer that is best at the figure in question.
+    BestPeer,
+    The(Who),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Goal {
+    /// At least this many times the rival's speed.
+    Speed(f64, Rival),
+    /// At most this share of the rival's CPU time for an operation.
+    Cpu(f64, Rival),
+    /// At most this many heap bytes a node.
+    Heap(f64),
+    /// At most this many times the cost of an operation in the named row, which has a smaller tree.
+    Growth(f64, &'static str),
+    /// The same for heap bytes a node.
+    HeapGrowth(f64, &'static str),
+}
+
+#[derive(Debug)]
+pub(crate) struct Verdict {
+    pub(crate) is_met: bool,
+    /// What was measured, and the goal.
+    pub(crate) text: String,
+}
+
+impl Rival {
+    /// The rival's figure as a multiple of ours.
+    pub(crate) fn ratio(self, outcome: &Outcome, figure: fn(&Score) -> Option<f64>) -> Option<(Who, f64)> {
+        let is_rival = |who: &Who| match self {
+            Self::BestPeer => who.is_peer(),
+            Self::The(rival) => *who == rival,
+        };
+        let ours = figure(outcome.score(Who::Ours)?)?;
+        let rivals = outcome.standings.keys().copied().filter(is_rival);
+        let ratios = rivals.filter_map(|who| Some((who, figure(outcome.score(who)?)? / ours)));
+        ratios.min_by(|left, right| left.1.total_cmp(&right.1))
+    }
+}
+
+impl Goal {
+    /// `None` if a figure that it needs was not measured.
+    pub(crate) fn judge(self, outcome: &Outcome, all: &[Outcome]) -> Option<Verdict> {
+        let ours = outcome.score(Who::Ours)?;
+        let ours_in = |name| all.iter().find(|other| other.row.name == name)?.score(Who::Ours);
+        let (measured, text) = match self {
+            Self::Speed(goal, rival) => {
+                let (who, times) = rival.ratio(outcome, |score| Some(score.cost))?;
+                (times, format!("{times:.2}x the speed of {who} (goal {goal}x)"))
+            }
+            Self::Cpu(goal, rival) => {
+                let (who, times) = rival.ratio(outcome, |score| score.cpu_per_operation)?;
+                (1.0 / times, format!("{:.2}x the CPU of {who} (goal {goal}x)", 1.0 / times))
+            }
+            Self::Heap(goal) => {
+                let bytes = ours.heap_per_operation?;
+                (bytes, format!("{bytes:.0} heap bytes a node (goal {goal})"))
+            }
+            Self::Growth(goal, base) => {
+                let times = ours.cost / ours_in(base)?.cost;
+                (times, format!("{times:.2}x the unit time of {base} (goal {goal}x)"))
+            }
+            Self::HeapGrowth(goal, base) => {
+                let times = ours.heap_per_operation? / ours_in(base)?.heap_per_operation?;
+                (times, format!("{times:.2}x the unit heap of {base} (goal {goal}x)"))
+            }
+        };
+        let is_met = match self {
+            Self::Speed(least, _) => measured >= least,
+            Self::Cpu(most, _) | Self::Heap(most) | Self::Growth(most, _) | Self::HeapGrowth(most, _) => {
+                measured <= most
+            }
+        };
+        Some(Verdict { is_met, text })
+    }
+}

@@ -1,0 +1,228 @@
+//! The measuring loop: warm up, then timed trials with the contestants in turn.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::contest::Pace;
+use crate::contestant::Who;
+use crate::job::Report;
+use crate::platform;
+use crate::report::Progress;
+use crate::rig::Rig;
+use crate::rows::{Group, Metric, Row};
+
+const TRIAL_TIMEOUT: Duration = Duration::from_secs(180);
+
+/// A JVM counts as warm once its compilers take less than this share of a trial.
+const WARM_COMPILING_SHARE: f64 = 0.05;
+
+/// How much time a row gets.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Effort {
+    rounds: u32,
+    /// The length of a trial that has no end of its own.
+    trial: Duration,
+    /// The most that a contestant spends on warming up.
+    warm_up: Duration,
+    /// A contestant whose trials have taken this long sits out the remaining rounds.
+    enough: Duration,
+}
+
+impl Effort {
+    pub(crate) fn for_row(row: &Row, quick: bool, rounds: Option<u32>) -> Self {
+        let (usual_rounds, trial, warm_up, enough) = match row.group {
+            _ if quick => (1, 30, 0, 0),
+            Group::Main => (5, 400, 5_000, 6_000),
+            _ => (3, 300, 2_500, 3_000),
+        };
+        Self {
+            rounds: rounds.unwrap_or(usual_rounds),
+            trial: Duration::from_millis(trial),
+            warm_up: if row.contest.starts_cold() { Duration::ZERO } else { Duration::from_millis(warm_up) },
+            enough: rounds.map_or(Duration::from_millis(enough), |_| Duration::MAX),
+        }
+    }
+}
+
+/// The time that something took, and the CPU time that one process used meanwhile.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Elapsed {
+    pub(crate) wall: Duration,
+    pub(crate) cpu: Option<Duration>,
+}
+
+pub(crate) async fn timed<T>(
+    pid: Option<u32>,
+    work: impl Future<Output = Result<T>>,
+) -> Result<(T, Elapsed)> {
+    let cpu_time = || pid.and_then(platform::cpu_time);
+    let (cpu_before, started) = (cpu_time(), Instant::now());
+    let output = work.await?;
+    let wall = started.elapsed();
+    let cpu = cpu_time().zip(cpu_before).map(|(after, before)| after.saturating_sub(before));
+    Ok((output, Elapsed { wall, cpu }))
+}
+
+/// One trial.
+#[derive(Debug)]
+pub(crate) struct Sample {
+    pub(crate) elapsed: Elapsed,
+    pub(crate) report: Report,
+}
+
+impl Sample {
+    fn per_operation(&self, total: f64) -> f64 {
+        total / self.report.operations as f64
+    }
+
+    fn latencies(&self) -> impl Iterator<Item = f64> {
+        self.report.latencies.iter().map(|&nanos| nanos as f64 / 1e9)
+    }
+
+    fn cost(&self, metric: Metric) -> Option<f64> {
+        match metric {
+            Metric::Latency => percentile(self.latencies(), 50),
+            Metric::Rate | Metric::Time => Some(self.per_operation(self.elapsed.wall.as_secs_f64())),
+        }
+    }
+}
+
+/// The value at this rank, from 0 to 100, or between the two nearest.
+pub(crate) fn percentile(values: impl IntoIterator<Item = f64>, rank: usize) -> Option<f64> {
+    let mut values: Vec<_> = values.into_iter().collect();
+    values.sort_unstable_by(f64::total_cmp);
+    let position = (values.len().checked_sub(1)? * rank) as f64 / 100.0;
+    let (below, above) = (values[position.floor() as usize], values[position.ceil() as usize]);
+    Some(below + (above - below) * position.fract())
+}
+
+/// One contestant's figures for one row: medians over its trials. Times are in seconds.
+#[derive(Debug)]
+pub(crate) struct Score {
+    pub(crate) trials: usize,
+    /// The time for one operation, so less is better whatever the metric.
+    pub(crate) cost: f64,
+    pub(crate) lowest_cost: f64,
+    pub(crate) highest_cost: f64,
+    pub(crate) operations: f64,
+    /// Over the operations of all trials, if there were at least 100.
+    pub(crate) p99: Option<f64>,
+    pub(crate) cpu_per_operation: Option<f64>,
+    pub(crate) heap_per_operation: Option<f64>,
+}
+
+impl Score {
+    fn of(samples: &[Sample], metric: Metric) -> Option<Self> {
+        let at = |rank, figure: &dyn Fn(&Sample) -> Option<f64>| {
+            percentile(samples.iter().filter_map(figure), rank)
+        };
+        let latencies: Vec<_> = samples.iter().flat_map(Sample::latencies).collect();
+        Some(Self {
+            trials: samples.len(),
+            cost: at(50, &|sample| sample.cost(metric))?,
+            lowest_cost: at(0, &|sample| sample.cost(metric))?,
+            highest_cost: at(100, &|sample| sample.cost(metric))?,
+            operations: at(50, &|sample| Some(sample.report.operations as f64))?,
+            p99: if latencies.len() >= 100 { percentile(latencies, 99) } else { None },
+            cpu_per_operation: at(50, &|sample| {
+                Some(sample.per_operation(sample.elapsed.cpu?.as_secs_f64()))
+            }),
+            heap_per_operation: at(50, &|sample| {
+                Some(sample.per_operation(sample.report.heap_bytes? as f64))
+            }),
+        })
+    }
+}
+
+#[derive(Debug)]
+pub(crate) enum Standing {
+    Scored(Score),
+    Cannot(&'static str),
+    Failed(String),
+}
+
+#[derive(Debug)]
+pub(crate) struct Outcome {
+    pub(crate) row: Row,
+    pub(crate) standings: BTreeMap<Who, Standing>,
+}
+
+impl Outcome {
+    pub(crate) fn score(&self, who: Who) -> Option<&Score> {
+        match self.standings.get(&who)? {
+            Standing::Scored(score) => Some(score),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn failures(&self) -> impl Iterator<Item = String> {
+        self.standings.iter().filter_map(|(who, standing)| match standing {
+            Standing::Failed(why) => Some(format!("{}, {who}: {why}", self.row.name)),
+            _ => None,
+        })
+    }
+}
+
+pub(crate) async fn measure(
+    rig: &mut Rig,
+    row: Row,
+    entrants: impl Iterator<Item = Who>,
+    effort: Effort,
+    progress: &Progress,
+) -> Outcome {
+    let mut standings = BTreeMap::new();
+    let mut runners: Vec<(Who, Result<Vec<Sample>>)> = Vec::new();
+    for who in entrants {
+        if let Some(why) = row.contest.excuse(who) {
+            standings.insert(who, Standing::Cannot(why));
+        } else {
+            progress.show(format!("{}: {who}, warming up", row.name));
+            runners.push((who, warm_up(rig, &row, who, effort).await.map(|()| Vec::new())));
+        }
+    }
+    for round in 1..=effort.rounds {
+        for (who, record) in &mut runners {
+            let Ok(samples) = record else { continue };
+            if samples.iter().map(|sample| sample.elapsed.wall).sum::<Duration>() > effort.enough {
+                continue;
+            }
+            progress.show(format!("{}: {who}, round {round} of {}", row.name, effort.rounds));
+            match trial(rig, &row, *who, Pace { length: effort.trial, warming_up: false }).await {
+                Ok(sample) => samples.push(sample),
+                Err(error) => *record = Err(error),
+            }
+        }
+        // Nobody always goes first.
+        let step = runners.len().min(1);
+        runners.rotate_left(step);
+    }
+    for (who, record) in runners {
+        let score =
+            record.and_then(|samples| Score::of(&samples, row.metric).context("nothing was measured"));
+        standings
+            .insert(who, score.map_or_else(|why| Standing::Failed(format!("{why:#}")), Standing::Scored));
+    }
+    Outcome { row, standings }
+}
+
+/// Runs untimed trials: one, or as many as a JIT compiler needs to settle.
+async fn warm_up(rig: &mut Rig, row: &Row, who: Who, effort: Effort) -> Result<()> {
+    let started = Instant::now();
+    while started.elapsed() < effort.warm_up {
+        let sample = trial(rig, row, who, Pace { length: effort.trial, warming_up: true }).await?;
+        let compiling = Duration::from_millis(sample.report.compiling_millis);
+        if compiling <= sample.elapsed.wall.mul_f64(WARM_COMPILING_SHARE) {
+            break;
+        }
+    }
+    Ok(())
+}
+
+async fn trial(rig: &mut Rig, row: &Row, who: Who, pace: Pace) -> Result<Sample> {
+    let sample = tokio::time::timeout(TRIAL_TIMEOUT, row.contest.trial(rig, who, pace)).await;
+    let sample = sample.with_context(|| format!("no result within {TRIAL_TIMEOUT:?}"))??;
+    ensure!(sample.report.operations > 0, "it did nothing");
+    Ok(sample)
+}

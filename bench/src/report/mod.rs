@@ -1,0 +1,144 @@
+//! Shows progress, and turns outcomes into Markdown and a chart.
+
+mod chart;
+mod format;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+pub(crate) use chart::chart;
+use format::{duration, figure, number, table};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::contestant::Who;
+use crate::measure::{Outcome, Standing};
+use crate::rows::{Metric, Row};
+
+/// A bar on a terminal, and everywhere each row's figures as soon as they are known.
+#[derive(Debug)]
+pub(crate) struct Progress(ProgressBar);
+
+impl Progress {
+    pub(crate) fn new(rows: usize) -> Result<Self> {
+        let style = ProgressStyle::with_template("{bar:24} {pos}/{len} rows, {elapsed}  {wide_msg}")?;
+        Ok(Self(ProgressBar::new(rows as u64).with_style(style).with_finish(ProgressFinish::AndClear)))
+    }
+
+    pub(crate) fn show(&self, step: String) {
+        self.0.set_message(step);
+    }
+
+    pub(crate) fn print(&self, text: &str) {
+        self.0.suspend(|| println!("{text}"));
+    }
+
+    pub(crate) fn finish_row(&self, outcome: &Outcome, quick: bool) {
+        self.0.inc(1);
+        let Row { name, title, .. } = &outcome.row;
+        if quick {
+            let checked = outcome.standings.keys().filter(|who| outcome.score(**who).is_some());
+            self.print(&format!("{name:24} right: {}", join(checked, ", ")));
+        } else {
+            let seconds = self.0.elapsed().as_secs();
+            self.print(&format!(
+                "\n[{seconds} s] {name}: {title}\n{}",
+                table(&DETAILS, detail_lines(outcome))
+            ));
+        }
+        outcome.failures().for_each(|failure| self.print(&format!("FAILED {failure}")));
+    }
+}
+
+fn join(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+}
+
+pub(crate) fn listing(rows: &[Row]) -> String {
+    let lines = rows.iter().map(|row| vec![row.group.name().to_owned(), row.name.clone(), row.title.clone()]);
+    table(&["Group", "Row", "Work"], lines)
+}
+
+fn cell(standing: &Standing, metric: Metric) -> String {
+    match standing {
+        Standing::Scored(score) => figure(metric, score, score.cost),
+        Standing::Cannot(_) => "cannot".to_owned(),
+        Standing::Failed(_) => "failed".to_owned(),
+    }
+}
+
+/// A table of medians and goals for each group, and the reasons for its gaps.
+pub(crate) fn summary(outcomes: &[Outcome], quick: bool) -> String {
+    let mut sections = Vec::new();
+    if quick {
+        sections.push(
+            "This was a quick run, at small sizes and with no warming up: its timings mean nothing.\n"
+                .to_owned(),
+        );
+    }
+    for group in outcomes.chunk_by(|left, right| left.row.group == right.row.group) {
+        let columns: BTreeSet<Who> =
+            group.iter().flat_map(|outcome| outcome.standings.keys().copied()).collect();
+        let mut header = vec!["Work".to_owned()];
+        header.extend(columns.iter().map(Who::to_string));
+        header.push("Ours against the goal".to_owned());
+        let lines = group.iter().map(|outcome| {
+            let mut line = vec![outcome.row.title.clone()];
+            let standings = columns.iter().map(|who| outcome.standings.get(who));
+            line.extend(
+                standings.map(|found| found.map(|it| cell(it, outcome.row.metric)).unwrap_or_default()),
+            );
+            let verdicts = outcome.row.goals.iter().filter_map(|goal| goal.judge(outcome, outcomes));
+            let verdicts =
+                verdicts.map(|it| format!("{}: {}", if it.is_met { "met" } else { "**missed**" }, it.text));
+            line.push(join(verdicts, "; "));
+            line
+        });
+        sections.push(format!("### {}\n\n{}", group[0].row.group.title(), table(&header, lines)));
+        sections.extend(gaps(group));
+    }
+    sections.join("\n")
+}
+
+fn gaps(outcomes: &[Outcome]) -> Option<String> {
+    let mut reasons = BTreeMap::<Who, BTreeSet<&str>>::new();
+    for (who, standing) in outcomes.iter().flat_map(|outcome| &outcome.standings) {
+        if let Standing::Cannot(why) = standing {
+            reasons.entry(*who).or_default().insert(why);
+        }
+    }
+    let lines =
+        reasons.iter().map(|(who, reasons)| format!("- Where {who} cannot: {}.\n", join(reasons, "; ")));
+    (!reasons.is_empty()).then(|| lines.collect())
+}
+
+const DETAILS: [&str; 7] =
+    ["Contestant", "Median", "Worst to best", "Trials", "p99", "CPU each", "Heap each"];
+
+fn detail_lines(outcome: &Outcome) -> impl Iterator<Item = Vec<String>> {
+    let metric = outcome.row.metric;
+    outcome.standings.keys().filter_map(move |&who| {
+        let score = outcome.score(who)?;
+        let [median, worst, best] =
+            [score.cost, score.highest_cost, score.lowest_cost].map(|cost| figure(metric, score, cost));
+        Some(vec![
+            who.to_string(),
+            median,
+            format!("{worst} to {best}"),
+            score.trials.to_string(),
+            score.p99.map(duration).unwrap_or_default(),
+            score.cpu_per_operation.map(duration).unwrap_or_default(),
+            score.heap_per_operation.map(|bytes| format!("{} B", number(bytes))).unwrap_or_default(),
+        ])
+    })
+}
+
+/// Every figure of every contestant.
+pub(crate) fn details(outcomes: &[Outcome]) -> String {
+    let lines = outcomes.iter().flat_map(|outcome| {
+        detail_lines(outcome).map(|line| [vec![format!("`{}`", outcome.row.name)], line].concat())
+    });
+    format!(
+        "### Spread, tail latency, CPU and memory\n\n{}",
+        table(&[&["Row"], &DETAILS[..]].concat(), lines)
+    )
+}

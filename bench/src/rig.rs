@@ -1,0 +1,139 @@
+//! What all rows share: the server, its relays, the workers and the current tree.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use anyhow::{Context, Result};
+use tempfile::NamedTempFile;
+use zk_proto::Request;
+use zk_testserver::{ApacheBuilder, ApacheServer};
+
+use crate::contestant::Who;
+use crate::measure::percentile;
+use crate::platform;
+use crate::relay::Relay;
+use crate::remote::Remote;
+use crate::site::Site;
+use crate::socket::Socket;
+
+const DELAY: Duration = Duration::from_millis(1);
+const SERVER_WARM_UP: Duration = Duration::from_secs(5);
+const ROUND_TRIP_PROBES: usize = 301;
+
+/// Granted whatever a client asks for, so that all keep their defaults and none expires while held up.
+const SESSION_TIMEOUT: Duration = Duration::from_secs(40);
+
+/// The settings of every Apache ZooKeeper that is measured against.
+pub(crate) fn apache() -> ApacheBuilder {
+    let builder = ApacheServer::builder().stock_jit().stock_ticks();
+    let builder = builder.session_timeout_bounds(SESSION_TIMEOUT, SESSION_TIMEOUT);
+    match platform::memory_backed_folder() {
+        Some(folder) => builder.data_parent(folder),
+        None => builder,
+    }
+}
+
+/// The workers that are between jobs. They live on, so that the JVM stays warm.
+#[derive(Debug, Default)]
+pub(crate) struct Workers(BTreeMap<Who, Remote>);
+
+impl Workers {
+    /// A worker that fails is not put back, and so is replaced.
+    pub(crate) async fn take(&mut self, who: Who) -> Result<Remote> {
+        match self.0.remove(&who) {
+            Some(worker) => Ok(worker),
+            None => Remote::start(who).await,
+        }
+    }
+
+    pub(crate) fn put_back(&mut self, who: Who, worker: Remote) {
+        self.0.insert(who, worker);
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Rig {
+    pub(crate) workers: Workers,
+    pub(crate) site: Site,
+    pub(crate) delayed: Relay,
+    /// Adds no delay, and is held up and cut.
+    pub(crate) faulty: Relay,
+    pub(crate) server: ApacheServer,
+    pub(crate) secure: Option<Secure>,
+    server_warm_up: Duration,
+}
+
+/// A second server, since TLS would move the plain port to Netty too.
+#[derive(Debug)]
+pub(crate) struct Secure {
+    pub(crate) site: Site,
+    _server: ApacheServer,
+    _identity: NamedTempFile,
+}
+
+impl Rig {
+    pub(crate) async fn start(quick: bool) -> Result<Self> {
+        let server_warm_up = if quick { Duration::ZERO } else { SERVER_WARM_UP };
+        let server = apache().start().await?;
+        let site = Site::connect(server.connect_string(), None).await?;
+        site.warm_up(server_warm_up).await?;
+        Ok(Self {
+            workers: Workers::default(),
+            site,
+            delayed: Relay::start(server.address(), DELAY)?,
+            faulty: Relay::start(server.address(), Duration::ZERO)?,
+            server,
+            secure: None,
+            server_warm_up,
+        })
+    }
+
+    pub(crate) async fn start_secure(&mut self) -> Result<()> {
+        let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
+        let pem = made.signing_key.serialize_pem() + &made.cert.pem();
+        let identity = NamedTempFile::with_suffix(".pem")?;
+        fs::write(&identity, &pem)?;
+        let server = apache().tls(pem, made.cert.pem()).start().await?;
+        let address = server.secure_address().context("the server has no TLS port")?;
+        let site = Site::connect(address.to_string(), Some(identity.path().to_owned())).await?;
+        site.warm_up(self.server_warm_up).await?;
+        self.secure = Some(Secure { site, _server: server, _identity: identity });
+        Ok(())
+    }
+
+    /// The machine, the server and the measured round trips, in a paragraph.
+    pub(crate) async fn describe(&self) -> Result<String> {
+        let environment = self.server.four_letter_word("envi").await?;
+        let property = |name: &str| {
+            let value = environment.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('='));
+            value.and_then(|value| value.split(['-', ',']).next()).unwrap_or("unknown")
+        };
+        let [direct, delayed] = [self.server.address(), self.delayed.address]
+            .map(|address| tokio::task::block_in_place(|| round_trip_millis(&address.to_string())));
+        Ok(format!(
+            "{} cores of {}, shared by clients and server. Apache ZooKeeper {} on Java {}, standalone, with its \
+             data {}. A round trip takes {:.2} ms, and {:.2} ms where a row says \"delayed\".",
+            thread::available_parallelism()?,
+            platform::processor().as_deref().unwrap_or(std::env::consts::ARCH),
+            property("zookeeper.version"),
+            property("java.version"),
+            if platform::memory_backed_folder().is_some() { "in memory" } else { "on disk without fsync" },
+            direct?,
+            delayed?,
+        ))
+    }
+}
+
+fn round_trip_millis(address: &str) -> Result<f64> {
+    let mut socket = Socket::connect(address)?;
+    let request = Request::Exists { path: "/".into(), watch: false };
+    let mut times = Vec::new();
+    for _ in 0..ROUND_TRIP_PROBES {
+        let started = Instant::now();
+        socket.ask(&request)?;
+        times.push(started.elapsed().as_secs_f64() * 1e3);
+    }
+    socket.close()?;
+    percentile(times, 50).context("no probes")
+}

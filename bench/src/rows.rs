@@ -1,0 +1,284 @@
+//! Everything that is measured, and its goals.
+
+use anyhow::{Result, ensure};
+
+use crate::contest::{Clients, Contest, Link};
+use crate::contestant::Who;
+use crate::goal::Goal::{self, Cpu, Growth, Heap, HeapGrowth, Speed};
+use crate::goal::Rival::{self, BestPeer};
+use crate::job::{Lock, Work};
+use crate::tree::Shape;
+use Metric::{Latency, Rate, Time};
+
+const CURATOR: Rival = Rival::The(Who::Curator);
+const APACHE: Rival = Rival::The(Who::Apache);
+const FLOOR: Rival = Rival::The(Who::Floor);
+/// At most 10% more time than the floor.
+const NEAR_FLOOR: Goal = Speed(0.91, FLOOR);
+const NO_PEER_AHEAD: Goal = Speed(1.0, BestPeer);
+
+/// Bounds the transaction log that a trial with large values leaves.
+const MOST_BYTES_WRITTEN: usize = 32_000_000;
+const QUICK_DIVISOR: usize = 100;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Group {
+    Main,
+    Wide,
+    Scaling,
+    Recipes,
+    Tools,
+}
+
+impl Group {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Main => "main",
+            Self::Wide => "wide",
+            Self::Scaling => "scaling",
+            Self::Recipes => "recipes",
+            Self::Tools => "tools",
+        }
+    }
+
+    pub(crate) fn title(self) -> &'static str {
+        match self {
+            Self::Main => "Reads, writes, locks and caches",
+            Self::Wide => "Other sizes, shapes and settings",
+            Self::Scaling => "The cache as the tree grows",
+            Self::Recipes => "Election, discovery and queues",
+            Self::Tools => "The test server and the command",
+        }
+    }
+}
+
+/// The figure that a row is judged by.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Metric {
+    /// Operations a second.
+    Rate,
+    /// The median time of one operation.
+    Latency,
+    /// The time for the whole work.
+    Time,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Row {
+    pub(crate) group: Group,
+    pub(crate) name: String,
+    pub(crate) title: String,
+    pub(crate) metric: Metric,
+    pub(crate) contest: Contest,
+    pub(crate) goals: Vec<Goal>,
+}
+
+pub(crate) fn all(quick: bool) -> Vec<Row> {
+    let mut table = Table { quick, group: Group::Main, rows: Vec::new() };
+    table.main();
+    table.wide();
+    table.scaling();
+    table.recipes();
+    table.tools();
+    table.rows
+}
+
+pub(crate) fn select(mut rows: Vec<Row>, names: &[String]) -> Result<Vec<Row>> {
+    let picks = |name: &str, row: &Row| match name.strip_suffix('*') {
+        Some(prefix) => row.name.starts_with(prefix),
+        None => name == row.name || name == row.group.name(),
+    };
+    for name in names {
+        ensure!(rows.iter().any(|row| picks(name, row)), "no row or group is called {name:?}; see --list");
+    }
+    rows.retain(|row| names.is_empty() || names.iter().any(|name| picks(name, row)));
+    Ok(rows)
+}
+
+fn clients(work: Work) -> Clients {
+    Clients { work, tree: None, link: Link::Direct, single_thread: false }
+}
+
+impl Clients {
+    fn on(self, tree: Shape) -> Self {
+        Self { tree: Some(tree), ..self }
+    }
+
+    fn over(self, link: Link) -> Self {
+        Self { link, ..self }
+    }
+
+    fn on_one_thread(self) -> Self {
+        Self { single_thread: true, ..self }
+    }
+}
+
+impl From<Clients> for Contest {
+    fn from(clients: Clients) -> Self {
+        Self::Clients(clients)
+    }
+}
+
+fn delayed(work: Work) -> Clients {
+    clients(work).over(Link::Delayed)
+}
+
+fn free(lock: Lock) -> Clients {
+    delayed(Work::FreeLock { lock, new_paths: false })
+}
+
+fn contend(tasks_by_session: &[usize]) -> Clients {
+    delayed(Work::Contend { tasks_by_session: tasks_by_session.to_vec() })
+}
+
+struct Table {
+    quick: bool,
+    group: Group,
+    rows: Vec<Row>,
+}
+
+#[rustfmt::skip]
+impl Table {
+    fn main(&mut self) {
+        self.group = Group::Main;
+        self.add("reads", "Reads of distinct nodes from 256 tasks", Rate,
+            self.requests(256, 0, 100), &[Speed(10.0, BestPeer), Cpu(0.25, BestPeer)]);
+        self.add("read-one", "One read at a time", Latency,
+            self.requests(1, 0, 100), &[NEAR_FLOOR, Cpu(1.0, BestPeer)]);
+        self.add("writes", "256 writes in flight", Rate,
+            self.requests(256, 10, 100), &[Speed(0.9, FLOOR), Cpu(0.5, Rival::The(Who::ZookeeperClient))]);
+        self.add("lock-free", "Free lock, acquire, delayed", Latency,
+            free(Lock::Mutex), &[Speed(2.0, CURATOR), NEAR_FLOOR]);
+        self.add("lock-new-path", "Free lock on a new path, acquire, delayed", Latency,
+            delayed(Work::FreeLock { lock: Lock::Mutex, new_paths: true }), &[Speed(3.0, CURATOR)]);
+        self.add("semaphore", "Free semaphore, acquire, delayed", Latency,
+            free(Lock::Semaphore), &[Speed(3.0, CURATOR)]);
+        self.add("multi-lock", "Multi-lock of 8 free paths, acquire, delayed", Latency,
+            free(Lock::Multi), &[Speed(2.0, CURATOR)]);
+        self.add("lock-sessions", "One lock, 8 sessions, delayed", Rate,
+            contend(&[1; 8]), &[Speed(1.8, BestPeer)]);
+        self.add("lock-tasks", "One lock, 64 tasks of one client, delayed", Rate,
+            contend(&[64]), &[Speed(5.0, BestPeer)]);
+        self.add("cache-load", "Cache load, 50,000 nodes of 100 bytes", Time,
+            self.load(50_000, 1_000), &[Speed(20.0, CURATOR), Heap(300.0)]);
+        self.add("cache-resync", "Cache resync after a reconnect, 50,000 nodes", Time,
+            self.follow(50_000, 1_000, true), &[Speed(5.0, CURATOR)]);
+        self.add("cache-catch-up", "Cache catching up with 10,000 changes", Time,
+            self.follow(50_000, 10_000, false), &[Speed(5.0, CURATOR)]);
+        self.add("delete-tree", "Recursive delete of 10,000 nodes, delayed", Time,
+            delayed(Work::DeleteTree).on(self.tree(10_000, 100)), &[Speed(10.0, CURATOR)]);
+    }
+
+    fn wide(&mut self) {
+        self.group = Group::Wide;
+        let goals = &[NO_PEER_AHEAD];
+        for (name, values, size, tasks) in [
+            ("empty", "empty", 0, 256), ("10k", "10 kB", 10_000, 256), ("1m", "1 MB", 1_000_000, 8),
+        ] {
+            self.add(&format!("reads-{name}"), &format!("Reads of {values} values from {tasks} tasks"), Rate,
+                self.requests(tasks, 0, size), goals);
+            self.add(&format!("writes-{name}"), &format!("Writes of {values} values from {tasks} tasks"), Rate,
+                self.requests(tasks, 10, size), goals);
+        }
+        self.add("mixed-10", "9 reads to 1 write from 256 tasks", Rate, self.requests(256, 1, 100), goals);
+        self.add("mixed-50", "As many reads as writes from 256 tasks", Rate, self.requests(256, 5, 100), goals);
+        let batches = Work::Requests { tasks: 4, writes_in_ten: 0, batch: 64, most: u32::MAX as usize };
+        self.add("reads-batched", "Reads in explicit batches of 64, from 4 tasks (batches)", Rate,
+            Clients { work: batches, ..self.requests(4, 0, 100) }, goals);
+        self.add("reads-delayed", "Reads from 256 tasks, delayed", Rate,
+            self.requests(256, 0, 100).over(Link::Delayed), goals);
+        self.add("reads-one-thread", "Reads from 256 tasks, current-thread runtime", Rate,
+            self.requests(256, 0, 100).on_one_thread(), goals);
+        self.add("read-one-one-thread", "One read at a time, current-thread runtime", Latency,
+            self.requests(1, 0, 100).on_one_thread(), goals);
+        self.add("writes-one-thread", "256 writes in flight, current-thread runtime", Rate,
+            self.requests(256, 10, 100).on_one_thread(), goals);
+        self.add("reads-tls", "Reads from 256 tasks, TLS", Rate, self.requests(256, 0, 100).over(Link::Tls), goals);
+        self.add("read-one-tls", "One read at a time, TLS", Latency, self.requests(1, 0, 100).over(Link::Tls), goals);
+        self.add("writes-tls", "256 writes in flight, TLS", Rate, self.requests(256, 10, 100).over(Link::Tls), goals);
+        self.add("lock-rival", "One lock, 64 tasks of one client and 1 of another, delayed", Rate,
+            contend(&[64, 1]), goals);
+        self.add("lock-waiters", "1,000 waiters of 8 sessions take one lock", Time,
+            clients(Work::Waiters { sessions: 8, waiters: self.size(1_000) }), goals);
+        self.add("lock-many", "64 tasks take 10,000 locks and hold them", Time,
+            clients(Work::Hold { tasks: 64, locks: self.size(10_000) }), goals);
+        self.add("cache-flat", "Cache load, 20,000 children of one node", Time, self.load(20_000, 20_000), goals);
+        self.add("cache-deep", "Cache load, 20,000 nodes on 14 levels", Time, self.load(20_000, 2), goals);
+        self.add("delete-deep", "Recursive delete of 10,000 nodes on 13 levels", Time,
+            clients(Work::DeleteTree).on(self.tree(10_000, 2)), goals);
+        self.add("watches", "100,000 watches across a reconnect, 1,000 of them due", Time,
+            clients(Work::Watches { changes: self.size(1_000) }).on(self.tree(100_000, 1_000)), goals);
+    }
+
+    fn scaling(&mut self) {
+        self.group = Group::Scaling;
+        for (name, count, nodes) in [("50k", "50,000", 50_000), ("150k", "150,000", 150_000), ("500k", "500,000", 500_000)] {
+            let goals = |larger: &[Goal]| if nodes == 50_000 { vec![NO_PEER_AHEAD] } else { larger.to_vec() };
+            self.add(&format!("load-{name}"), &format!("Cache load, {count} nodes"), Time,
+                self.load(nodes, 1_000), &goals(&[Growth(1.5, "load-50k"), HeapGrowth(1.2, "load-50k")]));
+            self.add(&format!("resync-{name}"), &format!("Cache resync after a reconnect, {count} nodes"), Time,
+                self.follow(nodes, 1_000, true), &goals(&[Growth(1.5, "resync-50k")]));
+            self.add(&format!("change-{name}"), &format!("From a write to its event, {count} nodes"), Latency,
+                clients(Work::CacheChange).on(self.tree(nodes, 1_000)), &goals(&[Growth(1.5, "change-50k")]));
+        }
+    }
+
+    fn recipes(&mut self) {
+        self.group = Group::Recipes;
+        let goals = &[Speed(2.0, CURATOR)];
+        self.add("failover", "From a leader's resigning to the next one's leading, delayed", Latency,
+            delayed(Work::Failover), goals);
+        self.add("discovery-query", "Listing a service's 20 instances, delayed", Latency,
+            delayed(Work::Discover { instances: 20, cached: false }), goals);
+        self.add("discovery-pick", "Picking one of 20 instances from a provider", Rate,
+            clients(Work::Discover { instances: 20, cached: true }), goals);
+        self.add("queue-drain", "One consumer drains 2,000 items", Time,
+            clients(Work::Drain { items: self.size(2_000) }), goals);
+        self.add("queue-drain-delayed", "One consumer drains 300 items, delayed", Time,
+            delayed(Work::Drain { items: self.size(300) }), goals);
+    }
+
+    fn tools(&mut self) {
+        self.group = Group::Tools;
+        self.add("server-start", "Server: start, connect and first reply", Time,
+            Contest::ServerStart, &[Speed(50.0, APACHE)]);
+        self.add("server-reads", "Server: reads, 256 in flight", Rate,
+            Contest::ServerRate(self.requests(256, 0, 100)), &[Speed(2.0, APACHE)]);
+        self.add("server-writes", "Server: writes, 256 in flight", Rate,
+            Contest::ServerRate(self.requests(256, 10, 100)), &[Speed(2.0, APACHE)]);
+        let populate = Work::Populate { sessions: self.size(1_000), nodes: self.size(1_000_000) };
+        self.add("server-scale", "Server: 1,000 sessions create 1,000,000 nodes", Time,
+            Contest::ServerScale(clients(populate)), &[Speed(1.0, APACHE)]);
+    }
+}
+
+impl Table {
+    fn add(&mut self, name: &str, title: &str, metric: Metric, contest: impl Into<Contest>, goals: &[Goal]) {
+        let (name, title, contest, goals) =
+            (name.to_owned(), title.to_owned(), contest.into(), goals.to_vec());
+        self.rows.push(Row { group: self.group, name, title, metric, contest, goals });
+    }
+
+    fn size(&self, full: usize) -> usize {
+        if self.quick { full.div_ceil(QUICK_DIVISOR).max(2) } else { full }
+    }
+
+    fn tree(&self, nodes: usize, fanout: usize) -> Shape {
+        Shape { nodes: self.size(nodes), fanout: self.size(fanout), value_size: 100 }
+    }
+
+    fn requests(&self, tasks: usize, writes_in_ten: usize, value_size: usize) -> Clients {
+        let values_in_budget = MOST_BYTES_WRITTEN / value_size.max(1);
+        let most = if writes_in_ten > 0 { values_in_budget } else { u32::MAX as usize };
+        let tree = Shape { value_size, ..self.tree(values_in_budget.min(4_096), 4_096) };
+        clients(Work::Requests { tasks, writes_in_ten, batch: 1, most }).on(tree)
+    }
+
+    fn load(&self, nodes: usize, fanout: usize) -> Clients {
+        clients(Work::CacheLoad).on(self.tree(nodes, fanout))
+    }
+
+    fn follow(&self, nodes: usize, changes: usize, reconnect: bool) -> Clients {
+        clients(Work::CacheFollow { changes: self.size(changes), reconnect }).on(self.tree(nodes, 1_000))
+    }
+}

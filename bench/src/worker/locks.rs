@@ -1,0 +1,169 @@
+//! Jobs on locks and leadership.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use futures::future::try_join_all;
+use tokio::time::sleep;
+
+use super::{Held, Library, in_tasks, timed};
+use crate::job::{Job, Lock, Report};
+
+/// Several delayed round trips: time for what a library does in the background to end, untimed.
+const SETTLING: Duration = Duration::from_millis(5);
+
+/// A critical section that notices a second holder, and a grant out of the queue's order.
+#[derive(Debug, Default)]
+struct Section {
+    is_occupied: AtomicBool,
+    last_place: AtomicI64,
+}
+
+impl Section {
+    async fn pass(&self, held: Held) -> Result<()> {
+        ensure!(!self.is_occupied.swap(true, SeqCst), "two held the lock at once");
+        if let Some(place) = held.place {
+            ensure!(self.last_place.swap(place, SeqCst) <= place, "a waiter was overtaken");
+        }
+        // Gives a second holder the chance to show.
+        tokio::task::yield_now().await;
+        self.is_occupied.store(false, SeqCst);
+        held.release.await
+    }
+}
+
+async fn until_contenders<L: Library>(client: &L, path: &str, count: usize) -> Result<()> {
+    while client.count_children(path).await? < count {
+        sleep(SETTLING).await;
+    }
+    sleep(SETTLING).await;
+    Ok(())
+}
+
+pub(super) async fn free<L: Library>(client: &L, job: &Job, lock: Lock, new_paths: bool) -> Result<Report> {
+    let path = |number: usize| format!("{}/lock{}", job.root, if new_paths { number } else { 0 });
+    let release = async |held: Held| {
+        held.release.await?;
+        if L::RELEASES_IN_BACKGROUND {
+            sleep(SETTLING).await;
+        }
+        anyhow::Ok(())
+    };
+    release(client.lock(lock, &path(0)).await?).await?;
+    timed(async {
+        let (mut report, deadline) = (Report::default(), job.deadline());
+        while report.operations == 0 || Instant::now() < deadline {
+            let path = path(report.operations + 1);
+            let started = Instant::now();
+            let held = client.lock(lock, &path).await?;
+            report.record(started);
+            release(held).await?;
+        }
+        Ok(report)
+    })
+    .await
+}
+
+/// Latencies are of the wait for the lock.
+pub(super) async fn contend<L: Library>(
+    clients: &[L],
+    job: &Arc<Job>,
+    tasks_by_session: &[usize],
+) -> Result<Report> {
+    let section = Arc::new(Section::default());
+    let mut tasks = Vec::new();
+    for (client, &count) in clients.iter().zip(tasks_by_session) {
+        tasks.extend(vec![(client.clone(), job.clone(), section.clone()); count]);
+    }
+    let parts = timed(async {
+        let deadline = job.deadline();
+        in_tasks(tasks.into_iter().map(|(client, job, section)| async move {
+            let mut report = Report::default();
+            while report.operations == 0 || Instant::now() < deadline {
+                let started = Instant::now();
+                let held = client.lock(Lock::Mutex, &job.root).await?;
+                report.record(started);
+                section.pass(held).await?;
+            }
+            Ok(report)
+        }))
+        .await
+    });
+    Ok(Report::merge(parts.await?))
+}
+
+pub(super) async fn waiters<L: Library>(clients: &[L], job: &Arc<Job>, waiters: usize) -> Result<Report> {
+    let section = Arc::new(Section::default());
+    let first = clients[0].lock(Lock::Mutex, &job.root).await?;
+    section.is_occupied.store(true, SeqCst);
+    let queue: Vec<_> = (0..waiters)
+        .map(|waiter| {
+            let (client, job, section) =
+                (clients[waiter % clients.len()].clone(), job.clone(), section.clone());
+            async move { section.pass(client.lock(Lock::Mutex, &job.root).await?).await }
+        })
+        .collect();
+    let queue = tokio::spawn(in_tasks(queue));
+    // Twice on each session, so that the listings and watches that follow the creates are done too.
+    for client in [clients, clients].concat() {
+        until_contenders(&client, &job.root, waiters + 1).await?;
+    }
+    timed(async {
+        section.is_occupied.store(false, SeqCst);
+        first.release.await?;
+        Ok(Report::of(queue.await??.len()))
+    })
+    .await
+}
+
+pub(super) async fn hold<L: Library>(
+    client: &L,
+    job: &Arc<Job>,
+    tasks: usize,
+    locks: usize,
+) -> Result<Report> {
+    let shares = (0..tasks).map(|task| {
+        let (client, job) = (client.clone(), job.clone());
+        async move {
+            let (mut report, mut share) = (Report::default(), Vec::new());
+            for number in (task..locks).step_by(tasks) {
+                let started = Instant::now();
+                share.push(client.lock(Lock::Mutex, &format!("{}/lock{number}", job.root)).await?.release);
+                report.record(started);
+            }
+            Ok((report, share))
+        }
+    });
+    let (parts, releases): (Vec<_>, Vec<_>) =
+        timed(in_tasks(shares.collect::<Vec<_>>())).await?.into_iter().unzip();
+    try_join_all(releases.into_iter().flatten().collect::<Vec<_>>()).await?;
+    // zookeeper-async panics if its session ends before its releases do. An empty folder may be gone.
+    for path in (0..locks).map(|number| format!("{}/lock{number}", job.root)) {
+        while client.count_children(&path).await.is_ok_and(|contenders| contenders > 0) {}
+    }
+    Ok(Report::merge(parts))
+}
+
+pub(super) async fn failover<L: Library>(clients: &[L], job: &Arc<Job>) -> Result<Report> {
+    let mut leader = clients[0].lock(Lock::Leadership, &job.root).await?;
+    let (report, leader) = timed(async {
+        let (mut report, deadline) = (Report::default(), job.deadline());
+        while report.operations == 0 || Instant::now() < deadline {
+            let (client, path) = (clients[(report.operations + 1) % 2].clone(), job.root.clone());
+            let follower = tokio::spawn(async move { client.lock(Lock::Leadership, &path).await });
+            until_contenders(&clients[0], &job.root, 2).await?;
+            ensure!(!follower.is_finished(), "two led at once");
+            let started = Instant::now();
+            let resigned = tokio::spawn(leader.release);
+            leader = follower.await??;
+            report.record(started);
+            resigned.await??;
+        }
+        Ok((report, leader))
+    })
+    .await?;
+    leader.release.await?;
+    Ok(report)
+}
