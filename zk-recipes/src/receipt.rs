@@ -5,7 +5,7 @@
 
 use zk_client::{Client, CreateMode, Error, ErrorCode, ErrorKind, Op, Result, SessionId, path};
 
-use crate::steps::is_refusal;
+use crate::steps::{is_refusal, takes_no_children};
 
 /// Applies `ops` once, or fails. The receipt goes into `folder`, and is deleted again in the background.
 ///
@@ -22,9 +22,11 @@ pub(crate) async fn commit_once(client: &Client, folder: &str, ops: &[Op]) -> Re
         let Err(error) = transaction().op(create).commit().await else { return Ok(()) };
         if !error.is_outcome_unknown() {
             receipt.forget();
-            let takes_no_children = error.failed_index() == Some(ops.len())
-                && matches!(error.code(), Some(ErrorCode::NoAuth | ErrorCode::NoChildrenForEphemerals));
-            return if takes_no_children { transaction().commit().await.map(drop) } else { Err(error) };
+            return if takes_no_children(&error, ops.len()) {
+                transaction().commit().await.map(drop)
+            } else {
+                Err(error)
+            };
         }
         match was_applied(client, &name, session).await {
             Some(true) => return Ok(()),

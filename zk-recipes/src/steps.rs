@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use zk_client::{Bytes, Client, Error, ErrorCode, ErrorKind, Result, Status, ZkPath};
+use zk_client::{Bytes, Client, Error, ErrorCode, ErrorKind, Result, RetryPolicy, Status, ZkPath};
 
 /// How long background work rests after a failure, so that it cannot spin.
 pub(crate) const REST: Duration = Duration::from_millis(250);
@@ -22,6 +22,12 @@ pub(crate) fn checked_child(operation: &'static str, parent: &ZkPath, name: &str
 
 pub(crate) fn is_refusal(error: &Error, code: ErrorCode) -> bool {
     *error.kind() == ErrorKind::Refused(code)
+}
+
+/// Whether a transaction failed because the parent of its create at `index` cannot have that child.
+pub(crate) fn takes_no_children(error: &Error, index: usize) -> bool {
+    error.failed_index() == Some(index)
+        && matches!(error.code(), Some(ErrorCode::NoAuth | ErrorCode::NoChildrenForEphemerals))
 }
 
 /// Turns this one refusal into `None`.
@@ -53,6 +59,11 @@ pub(crate) async fn ensure_parents(client: &Client, path: &str) -> Result<()> {
         Err(error) if error.is_transient() => client.back_off(error).await,
         result => result,
     }
+}
+
+/// A view whose calls wait out any outage. They end when the client closes.
+pub(crate) fn patient(client: &Client) -> Client {
+    client.for_background().with_timeout(Duration::MAX).with_retry_policy(RetryPolicy::forever(REST))
 }
 
 /// Repeats background work through any outage. It ends with its result once the client closes.

@@ -5,10 +5,9 @@ use std::time::Duration;
 use tokio::time::timeout;
 use zk_client::{Client, ErrorCode, ErrorKind, Op, WatchEvent, ZkPath, path};
 
-use super::next_change;
 use crate::Result;
 use crate::receipt::commit_once;
-use crate::steps::{checked_path, ensure_parents, is_refusal, tolerate};
+use crate::steps::{checked_path, ensure_parents, is_refusal, patient, tolerate};
 
 /// Holds back all who wait on it until somebody removes it. It outlives the session that set it.
 #[derive(Debug, Clone)]
@@ -73,14 +72,15 @@ impl DistributedBarrier {
     /// Dropping the future removes its watch.
     #[doc(alias = "waitOnBarrier")]
     pub async fn wait(&self) -> Result<()> {
+        let client = patient(&self.client);
         // A server that lags would let us pass a barrier that is already up.
-        self.client.sync().for_path(&self.path).await?;
+        client.sync().for_path(&self.path).await?;
         let mut raised_at = None;
         loop {
-            let read = self.client.get_data().watched().for_path(&self.path).await;
+            let read = client.get_data().watched().for_path(&self.path).await;
             let Some((node, watch)) = tolerate(read, ErrorCode::NoNode)? else { return Ok(()) };
             if *raised_at.get_or_insert(node.stat.czxid) != node.stat.czxid
-                || matches!(next_change(&self.client, watch).await, WatchEvent::Deleted(_))
+                || matches!(watch.await, WatchEvent::Deleted(_))
             {
                 return Ok(());
             }

@@ -1,6 +1,7 @@
 //! Which items a consumer may try next, worked out from its caches of the items and the locks.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
+use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -57,13 +58,19 @@ impl View {
     }
 }
 
+/// An item's due time and name, by which items are ordered.
+pub(super) type Key = (u64, String);
+
+fn is_due((due, _): &Key) -> bool {
+    *due == 0 || *due <= format::now()
+}
+
 pub(super) struct Backlog {
     folder: Arc<Folder>,
     items: View,
     locks: View,
     notices: mpsc::UnboundedReceiver<Notice>,
-    /// By due time, then name.
-    free: BTreeSet<(u64, String)>,
+    free: BTreeSet<Key>,
     /// Items that were tried, and when to look at them again. A lock that comes and goes between two reads of the
     /// cache causes no event.
     resting: VecDeque<(Instant, String)>,
@@ -81,13 +88,33 @@ impl Backlog {
     }
 
     pub(super) async fn sync(&mut self) -> Result<()> {
-        try_join(self.items.cache.sync(), self.locks.cache.sync()).await.map(drop)
+        try_join(self.items.cache.sync(), self.locks.cache.sync()).await?;
+        // The caches now know what came of each earlier try.
+        let now = Instant::now();
+        self.resting.iter_mut().for_each(|(until, _)| *until = now);
+        Ok(())
     }
 
-    /// The first item that is due and seems free. Unless it is locked or gone by then, it is offered again shortly.
-    pub(super) fn pop(&mut self) -> Option<(String, i64)> {
-        self.free.first().filter(|(due, _)| *due == 0 || *due <= format::now())?;
-        let (_, name) = self.free.pop_first()?;
+    pub(super) fn has_due_item(&self) -> bool {
+        self.free.first().is_some_and(is_due)
+    }
+
+    /// The start of one of the first `batches` batches, among the items that are due and have the best priority.
+    pub(super) fn draw(&self, batches: usize, batch_size: usize, random: u64) -> Option<Key> {
+        let priority = |key| (self.folder.order == Order::Priority).then(|| format::without_counter(key));
+        let best = priority(&self.free.first()?.1);
+        let starts = self.free.iter().step_by(batch_size).take(batches);
+        let starts: Vec<_> = starts.take_while(|key| is_due(key) && priority(&key.1) == best).collect();
+        let drawn = random.checked_rem(u64::try_from(starts.len()).ok()?)?;
+        starts.get(usize::try_from(drawn).ok()?).map(|key| (*key).clone())
+    }
+
+    /// The first item, from `start` on, that is due and seems free. Unless it is locked or gone by then, it is
+    /// offered again shortly.
+    pub(super) fn pop(&mut self, start: Option<&Key>) -> Option<(String, i64)> {
+        let start = start.map_or(Bound::Unbounded, Bound::Included);
+        let key = self.free.range((start, Bound::Unbounded)).next().filter(|key| is_due(key))?.clone();
+        let (_, name) = self.free.take(&key)?;
         self.resting.push_back((Instant::now() + REST, name.clone()));
         self.created_at(&name).map(|czxid| (name, czxid))
     }
@@ -131,7 +158,7 @@ impl Backlog {
 
     /// Waits until an [`update`](Self::update) may free an item. Dropping the future loses nothing.
     pub(super) async fn changed(&mut self) -> Result<()> {
-        let until_due = |(due, _): &(u64, String)| Duration::from_millis(due.saturating_sub(format::now()));
+        let until_due = |(due, _): &Key| Duration::from_millis(due.saturating_sub(format::now()));
         let due = self.free.first().map(|first| Instant::now() + until_due(first).min(LONGEST_SLEEP));
         let wake = due.into_iter().chain(self.resting.front().map(|(until, _)| *until)).min();
         let timer = OptionFuture::from(wake.map(sleep_until));

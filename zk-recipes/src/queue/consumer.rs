@@ -14,11 +14,15 @@ use super::delivery::{Claim, Delivery};
 use super::folder::{Folder, Order};
 use super::format;
 use super::item_lock::{ItemLock, Locker};
-use crate::steps::{REST, failure, is_refusal, outlast_outages, tolerate};
+use crate::steps::{REST, failure, is_refusal, outlast_outages, takes_no_children, tolerate};
 use crate::{Error, Result};
 
 /// The most nodes that one call locks.
 const MAX_BATCH: usize = 1024;
+
+/// Among how many items a consumer draws when it is first beaten with fresh caches, and at the most.
+const FIRST_SPREAD: usize = 16;
+const WIDEST_SPREAD: usize = 1024;
 
 /// Keeps a server that throttles from being asked again at once.
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
@@ -108,20 +112,32 @@ impl<T> QueueConsumer<T> {
     async fn fill(&mut self, most: usize) -> Result<bool> {
         let session = self.client.session_id();
         self.locked.retain(|delivery| Some(delivery.session()) == session);
+        let most = most.min(MAX_BATCH);
+        let (mut was_beaten, mut is_synced, mut spread) = (false, false, 1);
         while self.locked.is_empty() {
             let session = outlast_outages(&self.client, || self.client.wait_connected()).await?;
             self.catch_up_with_own_puts().await;
             self.backlog.update();
-            let free = std::iter::from_fn(|| self.backlog.pop());
+            // Rivals that all go for the first item would win one in each round trip between them. But the order
+            // is given up only for a rival that takes at the same time, and not because the caches lag.
+            if was_beaten && is_synced {
+                spread = (spread * 4).clamp(FIRST_SPREAD, WIDEST_SPREAD);
+            } else if was_beaten && self.backlog.has_due_item() {
+                is_synced = self.backlog.sync().await.is_ok();
+                self.backlog.update();
+            }
+            let start = (spread > 1).then(|| self.backlog.draw(spread, most, self.client.random())).flatten();
+            let free = std::iter::from_fn(|| self.backlog.pop(start.as_ref()));
             let reserved = free.filter_map(|(name, czxid)| self.locker.reserve(name, czxid, session));
-            let locks: Vec<_> = reserved.take(most.min(MAX_BATCH)).collect();
-            if locks.is_empty() {
+            let locks: Vec<_> = reserved.take(most).collect();
+            if locks.is_empty() && start.is_none() {
                 return Ok(false);
             }
+            was_beaten = false;
             match self.lock(&self.client.in_session(session), locks).await {
                 Err(error) if *error.kind() == ErrorKind::SessionLost => {}
                 Err(error) if error.is_transient() => sleep(REST).await,
-                result => result?,
+                result => was_beaten = result?,
             }
         }
         Ok(true)
@@ -136,24 +152,26 @@ impl<T> QueueConsumer<T> {
         }
     }
 
-    /// Settles each lock: it is ours and its items are in `locked`, or it is not.
-    async fn lock(&mut self, client: &Client, mut locks: Vec<ItemLock>) -> zk_client::Result<()> {
+    /// Settles each lock: it is ours and its items are in `locked`, or it is not. Returns whether a rival was faster.
+    async fn lock(&mut self, client: &Client, mut locks: Vec<ItemLock>) -> zk_client::Result<bool> {
         let folder = self.locker.folder.clone();
         let mut won = Vec::new();
-        let mut is_in_doubt = false;
+        let (mut is_in_doubt, mut was_beaten) = (false, false);
         while !locks.is_empty() {
             let mut pipeline = client.pipeline();
             let mut ask = |lock: ItemLock| {
                 let (item, node) = (folder.item_path(&lock.name), folder.lock_path(&lock.name));
                 let create = Op::create(&node, client.identity()).with_mode(CreateMode::Ephemeral);
-                let created = pipeline.transaction(client.transaction().requiring(&item).op(create));
+                let mark = lock.mark.iter().map(|mark| Op::create(mark, "").with_mode(CreateMode::Ephemeral));
+                let created =
+                    pipeline.transaction(client.transaction().requiring(&item).op(create).ops(mark));
                 let holder = is_in_doubt.then(|| pipeline.read(client.check_exists(), &node));
                 (lock, created, holder, pipeline.read(client.get_data(), &item))
             };
             let asked: Vec<_> = locks.drain(..).map(&mut ask).collect();
             let mut replies = pipeline.send().await?;
             let mut lacks_folder = false;
-            for (lock, created, holder, item) in asked {
+            for (mut lock, created, holder, item) in asked {
                 let holder = holder.map_or(Ok(None), |slot| replies.take(slot));
                 let holder = tolerate(holder, ErrorCode::NoAuth).map(Option::flatten);
                 let is_ours = matches!(holder, Ok(Some(stat)) if stat.ephemeral_owner == lock.session);
@@ -166,10 +184,18 @@ impl<T> QueueConsumer<T> {
                     }
                     Ok(Err(error)) if is_refusal(&error, ErrorCode::NoNode) => lock.note_item_gone(),
                     Err(error) if *error.kind() == ErrorKind::RequiredNodeGone => {
+                        was_beaten = true;
                         lock.note_item_gone();
                         lock.forget();
                     }
-                    Err(error) if is_refusal(&error, ErrorCode::NodeExists) => lock.forget(),
+                    Err(error) if takes_no_children(&error, 1) => {
+                        lock.mark = None;
+                        locks.push(lock);
+                    }
+                    Err(error) if is_refusal(&error, ErrorCode::NodeExists) => {
+                        was_beaten = true;
+                        lock.forget();
+                    }
                     Err(error) if is_refusal(&error, ErrorCode::NoNode) => {
                         lacks_folder = true;
                         locks.push(lock);
@@ -184,7 +210,7 @@ impl<T> QueueConsumer<T> {
             }
             if lacks_folder {
                 folder.ensure(client).await?;
-            } else if !locks.is_empty() {
+            } else if is_in_doubt && !locks.is_empty() {
                 sleep(RETRY_PAUSE).await;
             }
         }
@@ -193,7 +219,7 @@ impl<T> QueueConsumer<T> {
             self.unpack(lock, &node, &mut unpacked).await?;
         }
         self.locked = unpacked;
-        Ok(())
+        Ok(was_beaten)
     }
 
     async fn unpack(

@@ -2,10 +2,8 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::time::Instant;
 use zk_client::{Bytes, Client, Error, ErrorCode, Op, SessionId};
 
 use super::folder::Order;
@@ -13,10 +11,6 @@ use super::format;
 use super::item_lock::ItemLock;
 use crate::Result;
 use crate::steps::is_refusal;
-
-/// Names start over when a queue's folder is deleted and made again, and no write can ask for a `czxid`. So an item
-/// that has been held for this long is looked at before it is deleted.
-const TRUSTED_FOR: Duration = Duration::from_secs(1);
 
 /// An item that this consumer has locked. Unless it is [acknowledged](Self::ack), it is delivered again: when this
 /// is dropped, or when the session ends.
@@ -33,7 +27,6 @@ pub struct Delivery<T = Bytes> {
 /// One locked node.
 pub(super) struct Claim {
     lock: ItemLock,
-    since: Instant,
     progress: Mutex<Progress>,
 }
 
@@ -94,7 +87,7 @@ impl<T> Delivery<T> {
 impl Claim {
     pub(super) fn new(lock: ItemLock, items: usize) -> Self {
         let progress = Mutex::new(Progress { unfinished: items, requeued: Vec::new() });
-        Self { lock, since: Instant::now(), progress }
+        Self { lock, progress }
     }
 
     async fn finish(self: Arc<Self>, requeued: Option<Bytes>) -> Result<()> {
@@ -116,9 +109,9 @@ impl Claim {
         Ok(claim.lock.unlock(&client).await?)
     }
 
-    /// Deletes the node and its lock, and puts what is requeued, in one transaction.
+    /// Deletes the node, its mark and its lock, and puts what is requeued, in one transaction.
     pub(super) async fn remove(self) -> zk_client::Result<()> {
-        let Self { lock, since, progress } = self;
+        let Self { lock, progress } = self;
         let folder = lock.locker.folder.clone();
         let client = folder.client.as_one_call().in_session(lock.session);
         let item = folder.item_path(&lock.name);
@@ -126,11 +119,12 @@ impl Claim {
             Order::DueTime => format::delay_prefix(format::now()),
             _ => format::without_counter(&lock.name).to_owned(),
         };
-        let mut ops = vec![Op::delete(&item), Op::delete(folder.lock_path(&lock.name))];
+        let mut ops: Vec<_> =
+            lock.mark.iter().chain([&item, &folder.lock_path(&lock.name)]).map(Op::delete).collect();
         ops.extend(progress.into_inner().requeued.iter().map(|item| folder.create(&prefix(), item)));
 
         // Nobody else deletes an item that we have locked, so its absence settles a lost reply.
-        let mut is_there = since.elapsed() < TRUSTED_FOR || is_same_node(&client, &item, lock.czxid).await?;
+        let mut is_there = lock.mark.is_some() || is_same_node(&client, &item, lock.czxid).await?;
         while is_there {
             match client.transaction().ops(ops.iter().cloned()).commit().await {
                 Ok(_) => {
@@ -138,7 +132,10 @@ impl Claim {
                     lock.forget();
                     return Ok(());
                 }
-                Err(error) if is_refusal(&error, ErrorCode::NoNode) && error.failed_index() == Some(0) => {
+                Err(error) if is_refusal(&error, ErrorCode::NoNode) => {
+                    if is_same_node(&client, &item, lock.czxid).await? {
+                        return Err(error);
+                    }
                     break;
                 }
                 Err(error) if error.is_outcome_unknown() => {

@@ -2,18 +2,21 @@
 //!
 //! Its name is the item's, so only its session says whose it is. Within one client a reservation decides, and
 //! lasts until the node is known to be gone: a late clean-up can then never delete a later lock.
+//!
+//! Names start over when a queue's folder is deleted and made again, and no write can ask for a `czxid`. So the lock
+//! comes with a *mark*, an ephemeral child of the item, which no namesake has.
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::StreamExt;
+use futures::future::OptionFuture;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
-use zk_client::{Client, Result, RetryPolicy, SessionId};
+use zk_client::{Client, Result, SessionId, path};
 
 use super::folder::Folder;
-use crate::steps::REST;
+use crate::steps::patient;
 
 /// What a consumer knows about an item before its caches do.
 pub(super) enum Notice {
@@ -38,6 +41,7 @@ impl Drop for Reservation {
 
 struct Unlock {
     name: String,
+    mark: Option<String>,
     session: SessionId,
     reservation: Reservation,
     done: Option<oneshot::Sender<Result<()>>>,
@@ -55,18 +59,19 @@ impl Locker {
     pub(super) fn start(folder: Arc<Folder>) -> (Arc<Self>, mpsc::UnboundedReceiver<Notice>) {
         let ((unlocks, mut requests), (notices, heard)) =
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-        let client = folder.client.for_background().with_timeout(Duration::MAX);
-        let client = client.with_retry_policy(RetryPolicy::forever(REST));
+        let client = patient(&folder.client);
         let (locks, announce) = (folder.locks.clone(), notices.clone());
         let requests = futures::stream::poll_fn(move |context| requests.poll_recv(context));
         tokio::spawn(requests.for_each_concurrent(
             None,
-            move |Unlock { name, session, reservation, done }| {
-                let delete =
-                    client.delete().owned_by(session).for_path(zk_client::path::child(&locks, &name));
+            move |Unlock { name, mark, session, reservation, done }| {
+                let delete = client.delete().owned_by(session).for_path(path::child(&locks, &name));
+                let unmark = OptionFuture::from(mark.map(|mark| client.delete().quietly().for_path(mark)));
                 let announce = announce.clone();
                 async move {
-                    let result = delete.await;
+                    // The mark goes first: it would keep the next holder from deleting the item.
+                    let unmarked = unmark.await.unwrap_or(Ok(()));
+                    let result = delete.await.and(unmarked);
                     drop(reservation);
                     // Either listener may have gone.
                     let _ = announce.send(Notice::Unlocked(name));
@@ -89,7 +94,8 @@ impl Locker {
         let is_new = self.reservations.0.lock().insert(server_path.clone());
         is_new.then(|| {
             let reservation = Some(Reservation { all: self.reservations.clone(), server_path });
-            ItemLock { locker: self.clone(), name, czxid, session, reservation }
+            let mark = Some(path::child(&self.folder.item_path(&name), &format!("taken-{session:x}")));
+            ItemLock { locker: self.clone(), name, czxid, mark, session, reservation }
         })
     }
 }
@@ -100,6 +106,8 @@ pub(super) struct ItemLock {
     pub(super) name: String,
     /// The item's, which tells it from a later one with its name.
     pub(super) czxid: i64,
+    /// The mark's path, unless the item takes no children.
+    pub(super) mark: Option<String>,
     pub(super) session: SessionId,
     reservation: Option<Reservation>,
 }
@@ -123,7 +131,8 @@ impl ItemLock {
 
     fn start_unlock(&mut self, done: Option<oneshot::Sender<Result<()>>>) {
         if let Some(reservation) = self.reservation.take() {
-            let unlock = Unlock { name: self.name.clone(), session: self.session, reservation, done };
+            let (name, mark) = (self.name.clone(), self.mark.take());
+            let unlock = Unlock { name, mark, session: self.session, reservation, done };
             let _ = self.locker.unlocks.send(unlock);
         }
     }

@@ -44,6 +44,9 @@ mod order {
 
 /// A [`DistributedQueue`], [`DistributedPriorityQueue`] or [`DistributedDelayQueue`].
 ///
+/// Consumers that take at the same moment spread over the next items of the best priority, so among them the order
+/// is approximate.
+///
 /// Each item is delivered at least once, and stays until a consumer acknowledges it. A put is applied once even if
 /// its reply is lost. After an error it was not applied, unless
 /// [the outcome is unknown](crate::Error::is_outcome_unknown).

@@ -85,3 +85,15 @@ async fn cancelling_leaves_no_watch_or_receipt() {
     };
     cancel_everywhere(call, async || assert_no_leaks(&fixture, &client).await).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_that_starts_in_an_outage_outlasts_it_and_ends_with_the_client() {
+    let fixture = Fixture::in_memory().await;
+    let (client, proxy) = fixture.proxied_client().await;
+    let gate = barrier(&client);
+    through_long_outage(&proxy, gate.wait()).await.unwrap();
+    gate.set().await.unwrap();
+    proxy.refuse();
+    let (waited, ()) = tokio::join!(soon(gate.wait()), client.close());
+    assert!(waited.unwrap_err().client_error().unwrap().is_closed());
+}

@@ -126,3 +126,65 @@ async fn cancelling_anywhere_leaves_the_folder_empty() {
     let call = async || barrier(&client, 1).enter().await.unwrap().leave().await.unwrap();
     cancel_everywhere(call, async || assert_deserted(&fixture, &client).await).await;
 }
+
+/// Who leaves last depends on the members' random names, so these tests try several times.
+const DRAWS: usize = 12;
+
+#[tokio::test(start_paused = true)]
+async fn a_member_that_is_already_leaving_waits_for_a_late_one() {
+    let fixture = Fixture::in_memory().await;
+    let client = fixture.client().await;
+    let pair = barrier(&client, 2);
+    for _ in 0..DRAWS {
+        let (first, second) = soon(join(pair.enter(), pair.enter())).await;
+        let first = tokio::spawn(first.unwrap().leave());
+        tokio::time::sleep(A_MOMENT).await;
+        let late = soon(pair.enter()).await.unwrap();
+        let second = tokio::spawn(second.unwrap().leave());
+        tokio::time::sleep(A_MOMENT).await;
+        assert!(!first.is_finished() && !second.is_finished());
+        soon(late.leave()).await.unwrap();
+        soon(first).await.unwrap().and(soon(second).await.unwrap()).unwrap();
+        assert_deserted(&fixture, &client).await;
+    }
+}
+
+#[tokio::test]
+async fn a_late_member_that_the_others_wait_for_is_let_in() {
+    let fixture = Fixture::start().await;
+    let ((client, proxy), other) = (fixture.proxied_client().await, fixture.client().await);
+    for _ in 0..DRAWS {
+        let early = barrier(&other, 1).enter().await.unwrap();
+        let hold = proxy.hold_reply(Match::create());
+        let slow = barrier(&client, 3);
+        let late = tokio::spawn(async move { slow.enter().await.unwrap().leave().await });
+        soon(hold.fired()).await;
+        other.sync().for_path("/").await.unwrap();
+        let mut early = Box::pin(early.leave());
+        assert!(tokio::time::timeout(A_MOMENT, &mut early).await.is_err());
+        drop(hold);
+        let (early, late) = soon(join(early, late)).await;
+        early.and(late.unwrap()).unwrap();
+    }
+    assert_deserted(&fixture, &client).await;
+}
+
+#[tokio::test]
+async fn a_member_whose_session_expires_as_it_opens_the_barrier_joins_again() {
+    let fixture = Fixture::start().await;
+    let ((client, proxy), other) = (fixture.proxied_client().await, fixture.client().await);
+    let first = first_of_two(&fixture, &other).await;
+    await_watch(&fixture, "/phase/ready").await;
+    let pair = barrier(&client, 2);
+    let opening = (Lose::Request, Match::create().path_contains("ready"));
+    let second = interrupted(&proxy, opening, pair.enter(), proxy.expire_sessions()).await.unwrap();
+    let left = soon(join(soon(first).await.unwrap().leave(), second.leave())).await;
+    left.0.and(left.1).unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn entering_outlasts_a_long_outage() {
+    let fixture = Fixture::in_memory().await;
+    let (client, proxy) = fixture.proxied_client().await;
+    through_long_outage(&proxy, barrier(&client, 1).enter()).await.unwrap().leave().await.unwrap();
+}

@@ -11,6 +11,7 @@ mod group;
 mod node;
 mod queue;
 mod queue_faults;
+mod queue_rivals;
 mod send;
 mod shared;
 
@@ -59,6 +60,16 @@ async fn expire_during(client: &Client, proxy: &FaultProxy, meanwhile: impl Futu
     meanwhile.await;
     proxy.heal();
     soon(client.wait_for_status(|status| status.is_connected() && status.session_id != old)).await;
+}
+
+/// Starts `call` in an outage that outlasts every deadline and retry. It needs a paused clock.
+async fn through_long_outage<T>(proxy: &FaultProxy, call: impl Future<Output = T>) -> T {
+    proxy.refuse();
+    let outage = async {
+        tokio::time::sleep(Duration::from_secs(600)).await;
+        proxy.heal();
+    };
+    tokio::join!(call, outage).0
 }
 
 #[derive(Debug, Clone, Copy)]

@@ -1,4 +1,4 @@
-use zk_client::ErrorCode;
+use zk_client::{Acl, ErrorCode, Perms};
 use zk_recipes::QueueConsumer;
 
 use super::queue::{consumer_of, drain, queue, take};
@@ -84,26 +84,32 @@ async fn a_take_outlasts_a_long_outage_and_ends_with_the_client() {
     let mut consumer = consumer_of(&client, &["a"]).await;
     proxy.refuse();
     assert!(consumer.try_take().await.is_err());
-    let outage = async {
-        tokio::time::sleep(Duration::from_secs(600)).await;
-        proxy.heal();
-    };
-    tokio::join!(consumer.take(), outage).0.unwrap().ack().await.unwrap();
+    through_long_outage(&proxy, consumer.take()).await.unwrap().ack().await.unwrap();
     let (taken, ()) = tokio::join!(soon(consumer.take()), client.close());
     assert!(taken.unwrap_err().client_error().unwrap().is_closed());
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_slow_acknowledgement_spares_the_namesake_in_a_queue_that_was_made_again() {
-    let fixture = Fixture::in_memory().await;
-    let client = fixture.client().await;
+#[tokio::test]
+async fn an_acknowledgement_spares_the_namesake_in_a_queue_that_was_made_again() {
+    let fixture = Fixture::start().await;
+    let (client, proxy) = fixture.proxied_client().await;
     let mut consumer = consumer_of(&client, &["old"]).await;
     let old = take(&mut consumer, "old").await;
-    tokio::time::sleep(Duration::from_secs(2)).await;
-    client.delete().deleting_children_if_needed().for_path("/jobs").await.unwrap();
-    queue(&client).put("new").await.unwrap();
-    assert_eq!(children(&client, "/jobs").await, [old.name()]);
-    old.ack().await.unwrap();
+    let other = fixture.client().await;
+    let name = old.name().to_owned();
+    let refill = async {
+        other.delete().deleting_children_if_needed().for_path("/jobs").await.unwrap();
+        queue(&other).put("new").await.unwrap();
+    };
+    // The queue is replaced while the acknowledgement is on its way.
+    let hold = proxy.hold_request(Match::delete().path(fixture.server_path(&format!("/jobs/{name}"))));
+    let meanwhile = async move {
+        hold.fired().await;
+        refill.await;
+        drop(hold);
+    };
+    soon(futures::future::join(old.ack(), meanwhile)).await.0.unwrap();
+    assert_eq!(children(&client, "/jobs").await, [name]);
     client.delete().deleting_children_if_needed().for_path("/jobs-locks").await.unwrap();
     take(&mut consumer, "new").await.ack().await.unwrap();
 }
@@ -137,4 +143,16 @@ async fn a_cancelled_put_or_start_leaves_nothing_but_items() {
     let client = fixture.client().await;
     let call = async || consumer_of(&client, &["a"]).await;
     cancel_everywhere(call, async || assert_no_leaks(&fixture, &client).await).await;
+}
+
+#[tokio::test]
+async fn an_item_that_takes_no_children_is_still_consumed() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    let mut consumer = consumer_of(&client, &[]).await;
+    queue(&client.with_default_acl([Acl::anyone(Perms::READ)])).put_all(["a", "b"]).await.unwrap();
+    take(&mut consumer, "a").await.release().await.unwrap();
+    assert_eq!(drain(&mut consumer).await, "ab");
+    drop(consumer);
+    assert_no_leaks(&fixture, &client).await;
 }
