@@ -184,9 +184,10 @@ impl Keeper {
                 self.board.replace_claim(None);
                 return Ok((Err(failure("create", &path, ErrorKind::Refused(ErrorCode::NodeExists))), watch));
             }
-            self.board.replace_claim(Some(self.claim(&path, owner)));
             let state = Some((node.stat.czxid, wanted.revision));
             if self.written == state || node.data == wanted.data {
+                // Only now: a node that we could not take over is not ours to delete.
+                self.board.replace_claim(Some(self.claim(&path, owner)));
                 self.written = state;
                 return Ok((Ok(path), watch));
             }

@@ -10,6 +10,9 @@ use super::PersistentNode;
 use crate::Result;
 use crate::steps::{REST, tolerate};
 
+/// The most that ZooKeeper can store.
+const LONGEST_TTL: Duration = Duration::from_millis((1 << 40) - 1);
+
 /// A node that lives for as long as the handle does, and for a time to live after that, whatever becomes of the
 /// session. Dropping the handle deletes nothing.
 ///
@@ -35,6 +38,8 @@ impl PersistentTtlNode {
     ) -> Result<Self> {
         let (mode, child) = (CreateMode::PersistentWithTtl(ttl), path::child(path.as_ref(), "touch"));
         let node = PersistentNode::builder(client, path, data).with_mode(mode).keep_on_drop().start().await?;
+        // The handle can go just before a touch is due, and a whole time to live must be left then.
+        let mode = CreateMode::PersistentWithTtl(ttl.saturating_add(ttl / 3).min(LONGEST_TTL));
         touch(client, &child, mode).await?;
         let client = client.for_background();
         let toucher = tokio::spawn(async move {

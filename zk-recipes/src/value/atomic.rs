@@ -75,7 +75,7 @@ impl DistributedAtomicLong {
         self.calculate(|value| value.checked_sub(delta)).await
     }
 
-    /// Replaces the value, whatever it is.
+    /// Replaces the value, whatever number it is. A node that holds something else is an error, and stays.
     #[doc(alias = "forceSet", alias = "trySet")]
     pub async fn set(&self, value: i64) -> Result<AtomicChange> {
         self.calculate(|_| Some(value)).await

@@ -1,4 +1,4 @@
-use zk_client::{CreateMode, ErrorCode};
+use zk_client::{Acl, CreateMode, ErrorCode, Perms};
 use zk_recipes::{PersistentNode, PersistentNodeBuilder, PersistentTtlNode};
 
 use super::*;
@@ -153,4 +153,40 @@ async fn a_ttl_node_is_neither_reaped_nor_rewritten_while_its_handle_lives() {
     let before = stat(&client, PATH).await.unwrap();
     tokio::time::sleep(Duration::from_secs(10)).await;
     assert_eq!(stat(&client, PATH).await, Some(before));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_ttl_node_stays_for_a_whole_time_to_live_after_its_handle() {
+    let fixture = Fixture::in_memory().await;
+    let client = fixture.client().await;
+    let node = PersistentTtlNode::start(&client, PATH, Duration::from_secs(600), "first").await.unwrap();
+    // Just before the next touch.
+    tokio::time::sleep(Duration::from_secs(199)).await;
+    drop(node);
+    tokio::time::sleep(Duration::from_secs(599)).await;
+    assert!(stat(&client, PATH).await.is_some());
+}
+
+#[tokio::test]
+async fn a_ttl_node_whose_start_is_cancelled_expires() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    let call = async || PersistentTtlNode::start(&client, PATH, A_MOMENT, "first").await.unwrap();
+    let check = async || {
+        assert_no_leaks(&fixture, &client).await;
+        eventually("the node's end", async || stat(&client, PATH).await.is_none()).await;
+    };
+    cancel_everywhere(call, check).await;
+}
+
+#[tokio::test]
+async fn a_start_that_cannot_take_a_node_over_does_not_delete_it() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    write(&client, "/hosts", b"").await;
+    client.create().with_acl([Acl::anyone(Perms::READ)]).for_path(PATH, "theirs").await.unwrap();
+    let error = builder(&client).with_mode(CreateMode::Persistent).start().await.unwrap_err();
+    assert_eq!(error.code(), Some(ErrorCode::NoAuth));
+    client.close().await;
+    assert_eq!(data(&fixture.client().await, PATH).await.unwrap(), "theirs");
 }
