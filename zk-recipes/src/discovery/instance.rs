@@ -84,6 +84,18 @@ fn wrapped(payload: Value) -> Value {
     }
 }
 
+/// Java names a map's class in a member that is none of its entries.
+fn without_map_class(payload: &Value) -> Option<Value> {
+    let class = payload.get("@class")?.as_str()?;
+    ["java.util.", "com.google.common.collect."]
+        .iter()
+        .any(|package| class.starts_with(package))
+        .then_some(())?;
+    let mut entries = payload.as_object()?.clone();
+    entries.remove("@class");
+    Some(entries.into())
+}
+
 fn is_class_name(text: &str) -> bool {
     text.rsplit_once('.').is_some_and(|(_, name)| name.starts_with(char::is_uppercase))
 }
@@ -118,9 +130,10 @@ impl ServiceInstance {
         Ok(Self { payload: wrapped(payload), ..self })
     }
 
-    /// The payload as a `T`, without the wrapper that Java puts around lists and long numbers.
+    /// The payload as a `T`, without the class that Java adds to lists, maps and long numbers.
     pub fn payload_as<T: DeserializeOwned>(&self) -> Result<T> {
-        let read = T::deserialize(unwrapped(&self.payload).unwrap_or(&self.payload));
+        let map = without_map_class(&self.payload);
+        let read = T::deserialize(map.as_ref().or(unwrapped(&self.payload)).unwrap_or(&self.payload));
         Ok(read.map_err(|cause| failure("decode", &self.id, ErrorKind::InvalidData(cause.to_string())))?)
     }
 

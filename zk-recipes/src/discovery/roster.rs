@@ -29,6 +29,11 @@ impl Policy {
     }
 }
 
+/// An error at an address that an instance has left says nothing about it.
+fn is_same_endpoint(a: &ServiceInstance, b: &ServiceInstance) -> bool {
+    (&a.id, &a.address, a.port, a.ssl_port) == (&b.id, &b.address, b.port, b.ssl_port)
+}
+
 struct Entry {
     name: String,
     instance: Arc<ServiceInstance>,
@@ -94,7 +99,11 @@ impl Roster {
 
     fn replace(&mut self, name: &str, instance: Option<Arc<ServiceInstance>>) {
         match (self.entries.binary_search_by(|entry| entry.name.as_str().cmp(name)), instance) {
-            (Ok(at), Some(instance)) => self.entries[at].instance = instance,
+            (Ok(at), Some(instance)) => {
+                let entry = &mut self.entries[at];
+                entry.errors = entry.errors.filter(|_| is_same_endpoint(&entry.instance, &instance));
+                entry.instance = instance;
+            }
             (Ok(at), None) => {
                 self.entries.remove(at);
                 self.last = self.last.filter(|last| *last != at).map(|last| last - usize::from(last > at));
@@ -153,12 +162,7 @@ impl Roster {
     }
 
     pub(super) fn note_error(&mut self, failed: &ServiceInstance) {
-        // An error at an address that the instance has left says nothing about it.
-        let is_meant = |entry: &&mut Entry| {
-            let known = &entry.instance;
-            (&known.id, &known.address, known.port) == (&failed.id, &failed.address, failed.port)
-        };
-        for entry in self.entries.iter_mut().filter(is_meant) {
+        for entry in self.entries.iter_mut().filter(|entry| is_same_endpoint(&entry.instance, failed)) {
             entry.errors = Some((entry.recent_errors(&self.policy).saturating_add(1), Instant::now()));
         }
     }

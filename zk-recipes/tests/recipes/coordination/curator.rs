@@ -123,7 +123,8 @@ async fn discovery(client: &Client, java: &mut Java) {
     assert_eq!(theirs.uri().unwrap(), "https://127.0.0.1:443");
     assert_eq!(theirs.payload_as::<Vec<String>>().unwrap(), ["eu"]);
 
-    let payloads = serde_json::json!({"a": null, "b": {"zone": "eu"}, "c": ["x", "y"], "d": 1_i64 << 40});
+    let payloads =
+        serde_json::json!({"a": null, "b": {"zone": "eu"}, "c": ["x", "y"], "d": 1_i64 << 40, "e": u64::MAX});
     let mut registrations = Vec::new();
     for (id, payload) in payloads.as_object().unwrap() {
         let mut instance = ServiceInstance::new("web", "h", 80).with_id(id).with_payload(payload).unwrap();
@@ -133,7 +134,7 @@ async fn discovery(client: &Client, java: &mut Java) {
     }
     registrations[0].update(|instance| instance.enabled = false).await.unwrap();
     let expected = "[a:null:false:h:80, b:{zone=eu}:true:h:80, c:[x, y]:true:h:80, d:1099511627776:true:h:80, \
-                    java:[eu]:true:https://127.0.0.1:443]";
+                    e:18446744073709551615:true:h:80, java:[eu]:true:https://127.0.0.1:443]";
     assert_eq!(java.ask("instances /services").await, expected);
 }
 

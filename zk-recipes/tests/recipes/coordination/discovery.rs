@@ -1,4 +1,4 @@
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::StreamExt;
 use futures::future::join_all;
@@ -200,4 +200,23 @@ async fn cancelling_a_registration_or_a_provider_leaves_nothing() {
         provider(&client, ProviderStrategy::Random).await.wait_for_instance().await.unwrap();
     };
     cancel_everywhere(call, async || assert_no_leaks(&fixture, &client).await).await;
+}
+
+#[test]
+fn a_java_map_is_read_without_its_class() {
+    let mut instance = web("a");
+    instance.payload = serde_json::json!({"@class": "java.util.HashMap", "weight": 3});
+    assert_eq!(instance.payload_as::<BTreeMap<String, u8>>().unwrap(), [("weight".to_owned(), 3)].into());
+}
+
+#[tokio::test]
+async fn an_instance_that_moves_leaves_its_errors_behind() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    let mut registration = discovery(&client).register(web("a")).await.unwrap();
+    let provider = provider(&client, ProviderStrategy::RoundRobin).await;
+    (0..2).for_each(|_| provider.note_error(&web("a")));
+    registration.update(|instance| instance.port = Some(81)).await.unwrap();
+    provider.sync().await.unwrap();
+    assert_eq!(provider.instances().len(), 1);
 }
