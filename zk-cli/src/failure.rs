@@ -1,0 +1,85 @@
+//! How a command fails: one line and an exit status.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use crate::output::escape;
+
+pub(crate) type Outcome<T = ()> = Result<T, Failure>;
+
+pub(crate) const FAILED: u8 = 1;
+pub(crate) const MISUSED: u8 = 2;
+
+pub(crate) fn warn(message: &str) {
+    let _ = writeln!(io::stderr(), "zk: {}", escape(message.as_bytes(), &[]));
+}
+
+#[derive(Debug)]
+pub(crate) struct Failure {
+    pub(crate) status: u8,
+    message: Option<String>,
+}
+
+impl Failure {
+    pub(crate) fn new(status: u8, message: impl Display) -> Self {
+        Self { status, message: Some(message.to_string()) }
+    }
+
+    pub(crate) fn misuse(message: impl Display) -> Self {
+        Self::new(MISUSED, message)
+    }
+
+    pub(crate) fn silent(status: u8) -> Self {
+        Self { status, message: None }
+    }
+
+    /// The status that a shell gives a process which this signal ended.
+    pub(crate) fn by_signal(signal: i32) -> Self {
+        Self::silent(128 | signal as u8)
+    }
+
+    pub(crate) fn at_line(self, number: usize) -> Self {
+        Self { message: self.message.map(|message| format!("line {number}: {message}")), ..self }
+    }
+
+    /// Prints the message, if there is one, and returns the status.
+    pub(crate) fn report(self) -> u8 {
+        self.message.as_deref().into_iter().for_each(warn);
+        self.status
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::BrokenPipe => Self::by_signal(nix::libc::SIGPIPE),
+            _ => Self::new(FAILED, error),
+        }
+    }
+}
+
+macro_rules! plain_failures {
+    ($($error:ty),+) => {$(
+        impl From<$error> for Failure {
+            fn from(error: $error) -> Self {
+                Self::new(FAILED, error)
+            }
+        }
+    )+};
+}
+
+plain_failures!(zk_client::Error, zk_recipes::Error, rustyline::error::ReadlineError);
+
+/// Prints help, which is a success, or keeps the first paragraph of the complaint.
+impl From<clap::Error> for Failure {
+    fn from(error: clap::Error) -> Self {
+        if !error.use_stderr() {
+            return error.print().map_or_else(Self::from, |()| Self::silent(0));
+        }
+        let text = error.to_string();
+        let paragraph = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
+        let tips = text.lines().filter_map(|line| line.trim().strip_prefix("tip: "));
+        let complaint = paragraph.lines().map(str::trim).collect::<Vec<_>>().join(" ");
+        Self::misuse(tips.fold(complaint, |message, tip| format!("{message}; {tip}")))
+    }
+}

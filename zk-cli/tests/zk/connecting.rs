@@ -1,0 +1,76 @@
+//! The options that say where and how to connect.
+
+use testkit::{Authority, Fixture};
+use zk_testserver::TestServer;
+
+use crate::support::{feed, run, script, zk_at};
+
+#[tokio::test]
+async fn an_option_in_either_spelling_overrides_the_environment() {
+    let fixture = Fixture::start().await;
+    let server = fixture.connect_string();
+    for arguments in [
+        &["--server", &server, "ls", "/"][..],
+        &["ls", "/", "--server", &server],
+        &["-server", &server, "-timeout", "20000", "-waitforconnection", "-r", "ls", "/"],
+    ] {
+        assert_eq!(feed(zk_at("not a connect string", arguments), "").await.text(), "[ns]\n");
+    }
+}
+
+#[tokio::test]
+async fn help_needs_no_server_and_a_failure_to_connect_names_the_host() {
+    let server = TestServer::start().await.unwrap();
+    server.stop();
+    let address = server.connect_string();
+    assert!(feed(zk_at(&address, &["help"]), "").await.text().contains("--server"));
+    feed(zk_at(&address, &["--connect-timeout", "1s", "ls", "/"]), "").await.assert_failed(1, &address);
+    feed(zk_at("", &["ls", "/"]), "").await.assert_failed(1, "connect string is empty");
+}
+
+#[tokio::test]
+async fn no_message_shows_a_password() {
+    let fixture = Fixture::start().await;
+    let mut help = zk_at("user:hunter2@host", &["--help"]);
+    help.env("ZK_AUTH", "digest:u:hunter2").env("ZK_SASL", "u:hunter2");
+    assert!(!feed(help, "").await.text().contains("hunter2"));
+    for ended in [
+        run(&fixture, "--auth hunter2 ls /").await,
+        run(&fixture, "--auth digest:hunter2 ls /").await,
+        run(&fixture, "--auth digest:u:my hunter2 ls /").await,
+        run(&fixture, "--sasl hunter2 ls /").await,
+        run(&fixture, "--sasl u:hunter2 ls /").await,
+        run(&fixture, "--server u:hunter2@host ls /").await,
+        script(&fixture, "addauth digest u:my hunter2").await,
+        script(&fixture, "addauth u:hunter2 digest").await,
+        script(&fixture, "create /a x digest:u:hunter2:r").await,
+    ] {
+        assert!(ended.status != Some(0) && !ended.stderr.contains("hunter2"), "{ended:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_sasl_login_can_come_from_the_environment() {
+    let server = TestServer::builder().sasl_user("bob", "p:w").start().await.unwrap();
+    let mut command = zk_at(&server.connect_string(), &["whoami"]);
+    command.env("ZK_SASL", "bob:p:w");
+    assert!(feed(command, "").await.text().contains("sasl: bob\n"));
+}
+
+#[tokio::test]
+async fn tls_options_are_never_dropped_in_silence() {
+    let fixture = Fixture::start().await;
+    run(&fixture, "--tls-cert client.pem ls /").await.assert_failed(2, "--tls-ca");
+    run(&fixture, "--tls-ca absent.pem ls /").await.assert_failed(1, "absent.pem");
+}
+
+#[tokio::test]
+#[ignore = "needs Apache ZooKeeper"]
+async fn a_client_certificate_is_an_identity_on_apache() {
+    let authority = Authority::new("ca");
+    let server = authority.apache().start().await.unwrap();
+    let mut command = zk_at(&server.secure_address().unwrap().to_string(), &["whoami"]);
+    command.arg("--tls-ca").arg(authority.save("ca.pem", authority.certificate()));
+    command.arg("--tls-cert").arg(authority.save("ops.pem", authority.issue("ops", &[])));
+    assert!(feed(command, "").await.text().contains("x509: CN=ops\n"));
+}

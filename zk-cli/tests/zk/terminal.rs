@@ -1,0 +1,141 @@
+//! What a person at a terminal sees, through a pseudo-terminal.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::unix::fs::PermissionsExt;
+
+use nix::pty::{Winsize, openpty};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use testkit::{Fixture, Match, soon};
+use tokio::process::{Child, Command};
+use tokio::sync::mpsc;
+
+use crate::support::{run, script, zk, zk_at};
+
+struct Terminal {
+    child: Child,
+    keyboard: File,
+    screen: mpsc::UnboundedReceiver<String>,
+    unread: String,
+}
+
+impl Terminal {
+    fn start(mut command: Command) -> Self {
+        let pty = openpty(&Winsize { ws_row: 24, ws_col: 120, ws_xpixel: 0, ws_ypixel: 0 }, None).unwrap();
+        let end = || pty.slave.try_clone().unwrap();
+        let child = command.env("TERM", "xterm").stdin(end()).stdout(end()).stderr(end()).spawn().unwrap();
+        let (mut display, (sender, screen)) =
+            (File::from(pty.master.try_clone().unwrap()), mpsc::unbounded_channel());
+        std::thread::spawn(move || {
+            let mut chunk = [0; 4096];
+            while let Ok(size @ 1..) = display.read(&mut chunk) {
+                let _ = sender.send(String::from_utf8_lossy(&chunk[..size]).into_owned());
+            }
+        });
+        Self { child, keyboard: pty.master.try_clone().unwrap().into(), screen, unread: String::new() }
+    }
+
+    /// Waits for `text`, and returns what came before it.
+    async fn expect(&mut self, text: &str) -> String {
+        while !self.unread.contains(text) {
+            let more = tokio::time::timeout(testkit::PATIENCE, self.screen.recv()).await.ok().flatten();
+            self.unread += &more.unwrap_or_else(|| panic!("no {text:?} in {:?}", self.unread));
+        }
+        let (before, after) =
+            self.unread.split_once(text).map(|(a, b)| (a.to_owned(), b.to_owned())).unwrap();
+        self.unread = after;
+        before
+    }
+
+    /// Types at the next prompt, and waits until the line has been taken.
+    async fn enter(&mut self, keys: &str) {
+        self.expect("zk> ").await;
+        write!(self.keyboard, "{keys}\r").unwrap();
+        self.expect("\r\n").await;
+    }
+}
+
+#[tokio::test]
+async fn control_bytes_are_spelled_out_on_a_terminal() {
+    let fixture = Fixture::start().await;
+    let data = ["é\x1b]0;title\x07\r\u{9b}\u{202e}\n\tend".as_bytes(), &[0xff]].concat();
+    fixture.client().await.create().for_path("/a", data).await.unwrap();
+    let mut terminal = Terminal::start(zk(&fixture, &["get", "/a"]));
+    assert_eq!(terminal.expect("\r\n\tend\\xff\r\n").await, r"é\x1b]0;title\x07\r\u{9b}\u{202e}");
+}
+
+#[tokio::test]
+async fn the_shell_completes_reports_watches_and_outlives_errors_and_interrupts() {
+    let fixture = Fixture::start().await;
+    script(&fixture, "create -p '/config/main db' primary").await.text();
+    let mut command = zk(&fixture, &[]);
+    command.env("ZK_HISTORY", "");
+    let mut shell = Terminal::start(command);
+    shell.enter("get -w /con\t/m\t").await;
+    shell.expect("primary").await;
+    shell.expect("zk> ").await;
+    run(&fixture, "deleteall /config").await.text();
+    shell.expect("WatchedEvent type:NodeDeleted path:/config/main db").await;
+    shell.enter("\x1b[A").await;
+    shell.expect("zk: get_data \"/config/main db\"").await;
+    shell.enter("wat\t/").await;
+    shell.expect("loaded").await;
+    kill(Pid::from_raw(shell.child.id().unwrap().cast_signed()), Signal::SIGINT).unwrap();
+    shell.enter("create -e /mine").await;
+    shell.expect("Created /mine").await;
+    shell.enter("quit").await;
+    assert!(soon(shell.child.wait()).await.unwrap().success());
+    fixture.assert_no_leaks().await;
+}
+
+#[tokio::test]
+async fn history_is_private_holds_no_password_and_serves_the_next_shell() {
+    let fixture = Fixture::start().await;
+    let home = tempfile::tempdir().unwrap();
+    let start = || {
+        let mut command = zk(&fixture, &[]);
+        command.env("HOME", home.path());
+        Terminal::start(command)
+    };
+    let mut shell = start();
+    for line in [
+        "addauth digest u:hunter2",
+        "adauth digest u:hunter2",
+        "hunter2",
+        "create /a hunter2",
+        "set -v 0 /a hunter2",
+        "set hunter2 /a",
+        "setAcl /a digest:u:hunter2:r",
+        "lock /l -- true hunter2",
+        "ls /a",
+        "quit",
+    ] {
+        shell.enter(line).await;
+    }
+    soon(shell.child.wait()).await.unwrap();
+    let file = home.path().join(".zk_history");
+    assert_eq!(
+        std::fs::read_to_string(&file).unwrap(),
+        "#V2\ncreate /a\nset -v 0 /a\nsetAcl /a\nlock /l\nls /a\n"
+    );
+    assert_eq!(file.metadata().unwrap().permissions().mode() & 0o077, 0);
+
+    let mut next = start();
+    next.enter("\x1b[A").await;
+    next.expect("[]").await;
+}
+
+#[tokio::test]
+async fn a_long_delete_shows_a_progress_bar() {
+    let fixture = Fixture::start().await;
+    script(&fixture, "create -p /a/b/c/d").await.text();
+    let (_, proxy) = fixture.proxied_builder().await;
+    proxy.delay(std::time::Duration::from_millis(200));
+    let mut terminal =
+        Terminal::start(zk_at(&format!("{}/ns", proxy.connect_string()), &["deleteall", "/a"]));
+    terminal.expect("3 nodes").await;
+    proxy.heal();
+    assert!(soon(terminal.child.wait()).await.unwrap().success() && proxy.count(Match::delete()) > 0);
+    assert_eq!(run(&fixture, "ls /").await.text(), "[]\n");
+}
