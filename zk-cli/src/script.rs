@@ -37,6 +37,9 @@ fn read_lines(lines: &mpsc::Sender<Outcome<String>>) -> Outcome {
 fn text(line: &[u8]) -> Outcome<String> {
     match str::from_utf8(line) {
         _ if line.trim_ascii_start().starts_with(b"#") => Ok(String::new()),
+        Ok(text) if text.contains('\x1b') => Err(Failure::misuse(
+            "it has a terminal's escape codes; remove them, or give such data with --file",
+        )),
         Ok(text) if !text.contains('\0') => Ok(text.to_owned()),
         _ => Err(Failure::misuse("it is not UTF-8 text; save the script as UTF-8")),
     }

@@ -34,6 +34,7 @@ async fn a_script_stops_at_its_first_failure_and_names_the_line() {
         (&b"get /missing"[..], 1, "line 3: get_data"),
         (b"create /b 'open", 2, "line 3: the closing '"),
         (b"create /b caf\xe9", 2, "line 3: it is not UTF-8"),
+        (b"create /b \x1b[1mbold", 2, "line 3: it has a terminal's escape codes"),
         (b"frobnicate", 2, "line 3: unrecognized"),
         (&vec![b'x'; 17 << 20], 2, "line 3: it is longer"),
     ] {
