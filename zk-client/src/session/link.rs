@@ -76,7 +76,12 @@ impl Link {
         Self {
             in_flight: VecDeque::new(),
             anchors: Anchors::new(grant.timeout, grant.asked),
-            heartbeat: Heartbeat { timeout: grant.timeout, due: now, unanswered_since: None, wanted: false },
+            heartbeat: Heartbeat {
+                timeout: grant.timeout,
+                due: now,
+                unanswered: VecDeque::new(),
+                wanted: false,
+            },
             restoring,
             discarding: 0,
             just_answered: 0,
@@ -97,36 +102,39 @@ impl Link {
     }
 }
 
-/// One heartbeat every T/6, with T the session timeout, and one at a time.
+/// One heartbeat every T/6, with T the session timeout. An unanswered one does not hold back the next: while a
+/// long reply trickles in, nothing else may be keeping the session alive.
 #[derive(Debug)]
 pub(super) struct Heartbeat {
     timeout: Duration,
     due: Moment,
-    unanswered_since: Option<Moment>,
-    /// Somebody waits for a lease, so the next one is due at once.
+    /// When each was sent.
+    unanswered: VecDeque<Moment>,
+    /// Somebody waits for a lease, so the next one is due as soon as none is unanswered.
     pub(super) wanted: bool,
 }
 
 impl Heartbeat {
     /// Whether to send one now; if so, it counts as sent.
     pub(super) fn start(&mut self, now: Moment) -> bool {
-        let start = self.unanswered_since.is_none() && (self.wanted || self.due <= now);
+        let start = self.due <= now || (self.wanted && self.unanswered.is_empty());
         if start {
-            (self.due, self.unanswered_since, self.wanted) = (now + self.timeout / 6, Some(now), false);
+            (self.due, self.wanted) = (now + self.timeout / 6, false);
+            self.unanswered.push_back(now);
         }
         start
     }
 
     pub(super) fn answered(&mut self) {
-        self.unanswered_since = None;
+        self.unanswered.pop_front();
     }
 
     /// When to change server: early enough to resume elsewhere before the lease runs out.
     pub(super) fn gives_up_at(&self, last_contact: Moment) -> Option<Moment> {
-        self.unanswered_since.map(|sent| sent.max(last_contact) + self.timeout / 5)
+        self.unanswered.front().map(|sent| last_contact.max(*sent) + self.timeout / 5)
     }
 
     pub(super) fn next_deadline(&self, last_contact: Moment) -> Moment {
-        self.gives_up_at(last_contact).unwrap_or(self.due)
+        self.gives_up_at(last_contact).map_or(self.due, |at| at.min(self.due))
     }
 }

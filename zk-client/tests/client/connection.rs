@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{io, time};
 
-use futures::StreamExt;
+use futures::{StreamExt, TryFutureExt};
 use testkit::{Fixture, OpCode, eventually, soon};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, split};
 use tokio::time::{Instant, sleep};
 use zk_client::ConnectionState::{Connected, Lost, Reconnected, Suspended};
 use zk_client::{Client, CreateMode, ErrorKind};
@@ -251,4 +252,33 @@ async fn a_slow_condition_on_the_status_does_not_hold_up_the_session() {
         true
     };
     client.wait_for_status(blocking).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reply_that_trickles_in_for_longer_than_the_timeout_does_not_cost_the_session() {
+    let fixture = Fixture::in_memory().await;
+    put(&fixture.client().await, "/big", &"x".repeat(200_000)).await;
+    let dial = fixture.cluster().dialer();
+    let slow_downlink = move |address| {
+        dial(address).map_ok(|server| {
+            let (near, far) = tokio::io::duplex(1000);
+            let ((mut from_server, mut to_server), (mut from_client, mut to_client)) =
+                (split(server), split(far));
+            tokio::spawn(async move { tokio::io::copy(&mut from_client, &mut to_server).await });
+            tokio::spawn(async move {
+                let mut chunk = [0; 1000];
+                while let Ok(length @ 1..) = from_server.read(&mut chunk).await
+                    && to_client.write_all(&chunk[..length]).await.is_ok()
+                {
+                    sleep(ms(50)).await;
+                }
+            });
+            near
+        })
+    };
+    let client = fixture.client_with(|builder| builder.session_timeout(secs(2)).dialer(slow_downlink)).await;
+    let before = client.status();
+    assert_eq!(text(&client, "/big").await.len(), 200_000);
+    assert!(exists(&client, "/big").await);
+    assert_eq!(client.status(), before);
 }
