@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::poll;
 use testkit::{Aftermath, Fixture, Match, SESSION_TIMEOUT, eventually, soon};
 use tokio::time::{Instant, sleep};
-use zk_client::{ErrorKind, RetryPolicy};
+use zk_client::{CreateMode, ErrorKind, RetryPolicy};
 
 use super::{A_WHILE, KINDS, Kind, PATH, Waiter, for_each_kind, is_busy, mutex, take};
 
@@ -269,4 +269,29 @@ async fn a_waiter_that_is_not_polled_holds_up_only_its_own_place() {
     assert!(tokio::time::timeout(SESSION_TIMEOUT, &mut stalled).await.is_err());
     drop(next);
     assert!(soon(stalled).await.unwrap().is_held());
+}
+
+#[tokio::test]
+async fn after_a_reconnect_a_waiter_does_not_act_on_half_of_the_missed_events() {
+    let fixture = Fixture::start().await;
+    let (client, proxy) = fixture.proxied_client().await;
+    let operator = fixture.client().await;
+    // Watches are restored in the order of their paths, so this one's event comes first.
+    let create = operator.create().creating_parents_if_needed().with_mode(CreateMode::EphemeralSequential);
+    let holder = create.for_path(format!("{PATH}/0-lock-"), "").await.unwrap();
+    let waiter = Waiter::queue(&mutex(&client)).await;
+    eventually("it watches both nodes", async || fixture.watches().await.len() == 2).await;
+    client.sync().for_path("/").await.unwrap();
+
+    proxy.refuse();
+    operator.transaction().delete(&waiter.node).delete(holder.path).commit().await.unwrap();
+    let usurper = take(&mutex(&operator)).await;
+    let own_delete = proxy.hold_notification(|event| event.path.contains("_c_"));
+    proxy.heal();
+    soon(own_delete.fired()).await;
+    waiter.assert_waits().await;
+    own_delete.release();
+    waiter.assert_waits().await;
+    drop(usurper);
+    drop(waiter.granted().await);
 }
