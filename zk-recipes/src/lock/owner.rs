@@ -9,7 +9,7 @@ use zk_client::ErrorKind;
 
 use super::attempt::{self, Part, Patience};
 use super::guard::Hold;
-use super::queue::{Directory, Role};
+use super::queue::{Directory, DirectoryId, Role};
 use super::read_write::read_beside;
 use crate::Result;
 use crate::steps::failure;
@@ -38,7 +38,7 @@ type Entry = Arc<tokio::sync::Mutex<Holds>>;
 ///
 /// Clones are the same owner, and all who have one are inside its locks together. It holds no lock by itself.
 #[derive(Clone, Default)]
-pub struct Owner(Arc<Mutex<HashMap<(usize, Arc<str>), Entry>>>);
+pub struct Owner(Arc<Mutex<HashMap<DirectoryId, Entry>>>);
 
 impl Owner {
     /// An owner that holds nothing yet.

@@ -181,6 +181,10 @@ async fn an_observer_catches_up_after_its_session_expires() {
 }
 
 #[tokio::test(start_paused = true)]
+#[expect(
+    clippy::async_yields_async,
+    reason = "the set-up is awaited, and gives the future that is to be dropped"
+)]
 async fn standing_leading_and_observing_can_be_dropped_anywhere() {
     for layout in LAYOUTS {
         let fixture = Fixture::in_memory().await;

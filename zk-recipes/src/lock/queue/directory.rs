@@ -18,6 +18,9 @@ const REMEMBERED_DEPARTURES: usize = 256;
 
 type Protection = [u8; PROTECTION_LENGTH];
 
+/// Equal for handles of one client on one directory, while either lives.
+pub(crate) type DirectoryId = (usize, Arc<str>);
+
 #[derive(Debug)]
 pub(crate) struct Directory {
     pub(crate) client: Client,
@@ -66,8 +69,7 @@ impl Directory {
         path::child(&self.path, name)
     }
 
-    /// Equal for handles of one client on one directory, while either lives.
-    pub(crate) fn identity(&self) -> (usize, Arc<str>) {
+    pub(crate) fn identity(&self) -> DirectoryId {
         (Arc::as_ptr(&self.table).addr(), self.server_path.clone())
     }
 

@@ -16,7 +16,7 @@ mod steward;
 use std::time::Duration;
 
 pub(super) use contender::Contender;
-pub(super) use directory::Directory;
+pub(super) use directory::{Directory, DirectoryId};
 pub(super) use entrance::{Entrance, Sight, enter};
 pub(crate) use names::Role;
 pub(super) use names::{Rank, counter};

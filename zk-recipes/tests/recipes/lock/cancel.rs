@@ -1,4 +1,8 @@
 //! Futures that are dropped at each of their await points leave no node, watch or task.
+#![expect(
+    clippy::async_yields_async,
+    reason = "the set-up is awaited, and gives the future that is to be dropped"
+)]
 
 use std::time::Duration;
 
