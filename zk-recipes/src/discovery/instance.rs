@@ -1,6 +1,6 @@
 //! One instance of a service, in Curator's JSON.
 
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use zk_client::{ErrorKind, path};
@@ -38,8 +38,10 @@ pub struct ServiceInstance {
     /// A host name or IP address.
     pub address: Option<String>,
     /// The plain port.
+    #[serde(default, deserialize_with = "port")]
     pub port: Option<u16>,
     /// The TLS port.
+    #[serde(default, deserialize_with = "port")]
     pub ssl_port: Option<u16>,
     /// Anything else. A Java reader that expects a class needs its name in the member `@class`.
     #[serde(default)]
@@ -64,6 +66,16 @@ fn enabled() -> bool {
 /// Java writes null for what is not set.
 fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(input: D) -> Result<T, D::Error> {
     Ok(Option::deserialize(input)?.unwrap_or_default())
+}
+
+/// Java also reads `"80"` and `80.0`, and must not see an instance that we do not.
+fn port<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u16>, D::Error> {
+    let read = |value: Value| {
+        let text = value.as_f64().map(|number| number.to_string());
+        let port = text.as_deref().or(value.as_str()).and_then(|text| text.trim().parse().ok());
+        port.ok_or_else(|| D::Error::custom(format!("{value} is not a port from 0 to 65535")))
+    };
+    Option::deserialize(input)?.map(read).transpose()
 }
 
 /// Java wraps a payload that is neither an object nor a plain value, as in `["java.lang.Long",5]`.

@@ -133,8 +133,14 @@ async fn discovery(client: &Client, java: &mut Java) {
         registrations.push(discovery.register(instance).await.unwrap());
     }
     registrations[0].update(|instance| instance.enabled = false).await.unwrap();
+    write(
+        client,
+        "/services/web/f",
+        br#"{"name":"web","id":"f","port":"81","sslPort":82.0,"serviceType":"STATIC"}"#,
+    )
+    .await;
     let expected = "[a:null:false:h:80, b:{zone=eu}:true:h:80, c:[x, y]:true:h:80, d:1099511627776:true:h:80, \
-                    e:18446744073709551615:true:h:80, java:[eu]:true:https://127.0.0.1:443]";
+                    e:18446744073709551615:true:h:80, f:null:true:, java:[eu]:true:https://127.0.0.1:443]";
     assert_eq!(java.ask("instances /services").await, expected);
 }
 

@@ -220,3 +220,16 @@ async fn an_instance_that_moves_leaves_its_errors_behind() {
     provider.sync().await.unwrap();
     assert_eq!(provider.instances().len(), 1);
 }
+
+#[tokio::test]
+async fn a_port_is_read_in_each_spelling_that_java_reads() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    let spellings =
+        [("\"81\"", Some(81)), ("81.0", Some(81)), ("81.5", None), ("65617", None), ("\"http\"", None)];
+    for (port, expected) in spellings {
+        write(&client, "/services/web/a", format!(r#"{{"port":{port}}}"#).as_bytes()).await;
+        let read = discovery(&client).query_for_instance("web", "a").await;
+        assert_eq!(read.ok().map(|instance| instance.unwrap().port.unwrap()), expected, "{port}");
+    }
+}
