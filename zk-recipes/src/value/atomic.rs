@@ -1,14 +1,20 @@
 //! A counter that changes by compare-and-set.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::Mutex;
-use zk_client::{Client, ErrorCode, ErrorKind, Op, ZkPath};
+use tokio::time::Instant;
+use zk_client::{Client, ErrorCode, ErrorKind, Op, RetryPolicy, ZkPath};
 
 use super::number_bytes;
 use crate::Result;
 use crate::receipt::commit_once;
 use crate::steps::{checked_path, ensure_parents, failure, is_refusal, tolerate};
+
+/// The bounds of the pause after losing to a rival.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 /// A 64-bit counter that many processes change at once. A missing or empty node counts as 0.
 ///
@@ -101,7 +107,10 @@ impl DistributedAtomicLong {
     async fn change(&self, decide: impl Fn(Reading) -> Option<i64>) -> Result<Option<AtomicChange>> {
         let client = self.client.as_one_call();
         let _turn = self.turn.lock().await;
+        // Losing to a rival uses up none of the caller's retries.
+        let pacer = client.with_shared_retries();
         loop {
+            let began = Instant::now();
             let mut reading = self.read(&client).await?;
             // A write finds out by itself that its server lagged. Declining does not.
             if decide(reading).is_none() {
@@ -118,6 +127,11 @@ impl DistributedAtomicLong {
                     ensure_parents(&client, &self.path).await?;
                 }
                 Err(error) if matches!(error.code(), Some(ErrorCode::BadVersion | ErrorCode::NodeExists)) => {
+                    // One rival wins each round, so without pauses n of them would make n² tries.
+                    let first = began.elapsed().clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+                    let pauses = RetryPolicy::bounded_exponential_backoff(first, LONGEST_PAUSE, u32::MAX);
+                    let too_late = failure("counter", &self.path, ErrorKind::Timeout);
+                    pacer.with_retry_policy(pauses).back_off(too_late).await?;
                 }
                 Err(error) => return Err(error.into()),
             }

@@ -103,3 +103,14 @@ async fn a_cancelled_increment_counts_at_most_once_and_leaves_nothing() {
     };
     cancel_everywhere(async || hits.increment().await.unwrap(), check).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_crowd_of_rivals_does_not_try_once_for_each_other() {
+    const CROWD: usize = 64;
+    let fixture = Fixture::in_memory().await;
+    let clients = join_all((0..CROWD).map(|_| distant_client(&fixture))).await;
+    join_all(clients.iter().map(async |(client, _)| counter(client).increment().await.unwrap())).await;
+    assert_eq!(counter(&clients[0].0).get().await.unwrap(), CROWD as i64);
+    let tries: usize = clients.iter().map(|(_, proxy)| proxy.count(Match::set_data())).sum();
+    assert!(tries < CROWD * 10, "{tries} tries");
+}

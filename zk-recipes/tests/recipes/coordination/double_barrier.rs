@@ -188,3 +188,29 @@ async fn entering_outlasts_a_long_outage() {
     let (client, proxy) = fixture.proxied_client().await;
     through_long_outage(&proxy, barrier(&client, 1).enter()).await.unwrap().leave().await.unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn rounds_hold_through_uneven_links_and_cuts() {
+    const SIZE: usize = 5;
+    let fixture = Fixture::in_memory().await;
+    let clients = join_all((0..SIZE).map(|_| fixture.proxied_client())).await;
+    let (arrived, done) = (AtomicUsize::new(0), AtomicUsize::new(0));
+    let work = async |((client, proxy), seed): (&(Client, FaultProxy), u64)| {
+        let mut random = fastrand::Rng::with_seed(seed);
+        for round in 1..=40 {
+            proxy.delay(Duration::from_millis(random.u64(..30)));
+            let choice = Match::any().nth(random.usize(1..12));
+            let _fault = if random.bool() { proxy.lose_reply(choice) } else { proxy.lose_request(choice) };
+            arrived.fetch_add(1, SeqCst);
+            let member = soon(barrier(client, SIZE).enter()).await.unwrap();
+            assert!(arrived.load(SeqCst) >= round * SIZE);
+            tokio::time::sleep(Duration::from_millis(random.u64(..50))).await;
+            done.fetch_add(1, SeqCst);
+            soon(member.leave()).await.unwrap();
+            assert!(done.load(SeqCst) >= round * SIZE);
+            proxy.disarm();
+        }
+    };
+    join_all(clients.iter().zip(0..).map(work)).await;
+    assert_deserted(&fixture, &clients[0].0).await;
+}

@@ -24,6 +24,15 @@ use zk_client::{Bytes, Client, Stat};
 /// How long a test watches something not happen.
 const A_MOMENT: Duration = Duration::from_millis(100);
 
+/// The round trip of a distant client.
+const TRIP: Duration = Duration::from_millis(20);
+
+async fn distant_client(fixture: &Fixture) -> (Client, FaultProxy) {
+    let (client, proxy) = fixture.proxied_client().await;
+    proxy.delay(TRIP / 2);
+    (client, proxy)
+}
+
 async fn stat(client: &Client, path: &str) -> Option<Stat> {
     client.check_exists().for_path(path).await.unwrap()
 }

@@ -128,7 +128,6 @@ async fn draining_does_not_list_the_folder_again_and_again() {
 
 #[tokio::test(start_paused = true)]
 async fn an_item_costs_two_round_trips_or_one_where_they_overlap() {
-    const TRIP: Duration = Duration::from_millis(20);
     let fixture = Fixture::in_memory().await;
     let (client, proxy) = fixture.proxied_client().await;
     let mut consumer = consumer_of(&client, &["a"; 101]).await;

@@ -7,14 +7,7 @@ use zk_recipes::DistributedPriorityQueue;
 use super::queue::{consumer_of, queue, take};
 use super::*;
 
-const TRIP: Duration = Duration::from_millis(20);
 const CROWD: usize = 32;
-
-async fn distant_client(fixture: &Fixture) -> (Client, FaultProxy) {
-    let (client, proxy) = fixture.proxied_client().await;
-    proxy.delay(TRIP / 2);
-    (client, proxy)
-}
 
 #[tokio::test(start_paused = true)]
 async fn a_crowd_takes_several_items_in_each_round_trip() {
