@@ -77,6 +77,9 @@ fn main() -> Result<()> {
 }
 
 async fn run(options: &Options, rows: Vec<Row>) -> Result<()> {
+    for row in &rows {
+        row.contest.build().await?;
+    }
     let started = Instant::now();
     let progress = Progress::new(rows.len())?;
     let mut rig = Rig::start(options.quick).await?;

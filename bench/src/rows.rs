@@ -249,6 +249,8 @@ impl Table {
         let populate = Work::Populate { sessions: self.size(1_000), nodes: self.size(1_000_000) };
         self.add("server-scale", "Server: 1,000 sessions create 1,000,000 nodes", Time,
             Contest::ServerScale(clients(populate)), &[Speed(1.0, APACHE)]);
+        self.add("cli-get", "Command: one `get`, from start to exit", Time,
+            Contest::OneShotGet, &[Speed(20.0, APACHE)]);
     }
 }
 

@@ -1,6 +1,7 @@
 //! The kinds of row. Each can run one trial of one contestant, and checks its result.
 
 mod clients;
+mod command;
 mod servers;
 
 use std::time::Duration;
@@ -30,6 +31,8 @@ pub(crate) enum Contest {
     ServerRate(Clients),
     /// New servers take the same work from bare sockets.
     ServerScale(Clients),
+    /// Commands start, read one node and end.
+    OneShotGet,
 }
 
 impl Contest {
@@ -53,7 +56,15 @@ impl Contest {
 
     /// Whether each trial starts its contestant anew, so that there is nothing to warm up.
     pub(crate) fn starts_cold(&self) -> bool {
-        matches!(self, Self::ServerStart | Self::ServerScale(_))
+        matches!(self, Self::ServerStart | Self::ServerScale(_) | Self::OneShotGet)
+    }
+
+    /// Compiles what the contest needs, before anything is timed.
+    pub(crate) async fn build(&self) -> Result<()> {
+        match self {
+            Self::OneShotGet => command::build_zk().await,
+            _ => Ok(()),
+        }
     }
 
     pub(crate) async fn trial(&self, rig: &mut Rig, who: Who, pace: Pace) -> Result<Sample> {
@@ -62,6 +73,7 @@ impl Contest {
             Self::ServerStart => servers::start(who).await,
             Self::ServerRate(load) => servers::serve(rig, who, load, pace, false).await,
             Self::ServerScale(load) => servers::serve(rig, who, load, pace, true).await,
+            Self::OneShotGet => command::get(rig, who).await,
         }
     }
 }

@@ -49,7 +49,7 @@ impl Library for Client {
         Ok(match lock {
             Lock::Mutex => {
                 let guard = InterProcessMutex::new(self, path)?.acquire().await?;
-                Held { place: Some(guard.fencing_token().into()), ..held(guard) }
+                Held { place: Some(guard.fencing_token()), ..held(guard) }
             }
             Lock::Semaphore => {
                 held(InterProcessSemaphore::new(self, path, SEMAPHORE_LEASES)?.acquire().await?)
