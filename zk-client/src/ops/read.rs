@@ -63,7 +63,8 @@ impl Client {
         self.read("get_ephemerals", |prefix| Request::GetEphemerals { prefix }, decode::ephemerals)
     }
 
-    /// Waits until the server has caught up with its leader, so that later reads show other clients' writes.
+    /// Waits until the server has caught up with the quorum, so that later reads show other clients' writes.
+    /// That holds even on a leader that has been deposed and does not know it yet.
     pub fn sync(&self) -> ReadBuilder<()> {
         self.read("sync", |path| Request::Sync { path }, decode::synced)
     }

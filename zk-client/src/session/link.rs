@@ -21,7 +21,7 @@ const MAX_AWAITED_BYTES: usize = 8 << 20;
 #[derive(Debug)]
 pub(super) enum Purpose {
     Heartbeat,
-    /// A request of the watch registry's.
+    /// A request of the watch registry's, or the barrier before a sync.
     Chore,
     /// One request of a flight.
     Single,

@@ -63,6 +63,10 @@ impl Session {
             }
             let chore = self.registry.chores.pop_front().map(|chore| (chore, Purpose::Chore));
             let Some((request, purpose)) = chore.or_else(|| self.next_of_flights()) else { break };
+            // A deposed leader answers a sync from its old view. A write in front makes it prove its quorum.
+            if matches!(request, Request::Sync { .. }) {
+                self.send(now, &barrier(), Purpose::Chore, out);
+            }
             self.send(now, &request, purpose, out);
         }
         if self.is_flushed(now) {

@@ -69,6 +69,22 @@ async fn the_lease_ends_before_the_session_on_a_member_that_is_cut_off() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_read_after_sync_is_current_even_on_a_deposed_leader() {
+    let fixture = Fixture::in_memory_cluster(3).await;
+    let leader = fixture.cluster().leader().unwrap();
+    let (builder, proxy) = fixture.proxied_builder().await;
+    let followers = fixture.cluster().members().iter().filter(|member| member.index() != leader.index());
+    followers.for_each(|follower| proxy.at(follower.connect_string()).refuse());
+    let reader = builder.connect().await.unwrap();
+    proxy.heal();
+    leader.cut_off();
+
+    put(&fixture.client().await, "/a", "").await;
+    reader.sync().for_path("/").await.unwrap();
+    assert!(reader.check_exists().for_path("/a").await.unwrap().is_some());
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_lease_is_over_at_the_first_look_after_a_pause() {
     let fixture = Fixture::in_memory().await;
     let client = fixture.client().await;
