@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use crate::clock::{Clock, Moment};
@@ -115,10 +115,16 @@ impl SessionLease {
 #[derive(Debug, Default)]
 pub(crate) struct LeaseBoard {
     keepers: AtomicUsize,
-    pub(crate) latest: watch::Sender<Option<SessionLease>>,
+    latest: Mutex<Option<SessionLease>>,
+    published: Notify,
 }
 
 impl LeaseBoard {
+    pub(crate) fn publish(&self, lease: SessionLease) {
+        *self.latest.lock() = Some(lease);
+        self.published.notify_waiters();
+    }
+
     pub(crate) fn is_kept(&self) -> bool {
         self.keepers.load(Ordering::Relaxed) > 0
     }
@@ -145,7 +151,7 @@ impl LeaseKeeper {
 
     /// The lease that runs now, if one does. One normally does once a write has succeeded.
     pub fn current(&self) -> Option<SessionLease> {
-        let latest = self.0.lease.latest.borrow().clone();
+        let latest = self.0.lease.latest.lock().clone();
         latest.filter(SessionLease::is_valid)
     }
 
@@ -155,13 +161,13 @@ impl LeaseKeeper {
     /// # Cancel safety
     /// Dropping the future has no effect.
     pub async fn lease(&self) -> Result<SessionLease> {
-        let mut changes = self.0.lease.latest.subscribe();
         loop {
+            let published = self.0.lease.published.notified();
             if let Some(lease) = self.current() {
                 return Ok(lease);
             }
             self.0.post(Command::Heartbeat);
-            if self.0.closing.run_until_cancelled(changes.changed()).await.is_none() {
+            if self.0.closing.run_until_cancelled(published).await.is_none() {
                 return Err(Error::new("lease", None, self.0.stop_reason()));
             }
         }

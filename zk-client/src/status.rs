@@ -6,7 +6,8 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures::stream::{self, BoxStream, Stream, StreamExt};
-use tokio::sync::{broadcast, watch};
+use parking_lot::RwLock;
+use tokio::sync::{Notify, broadcast};
 
 /// How many states a stream can fall behind before it skips the oldest.
 const STATE_BACKLOG: usize = 256;
@@ -85,50 +86,58 @@ impl fmt::Debug for StateStream {
 /// Where the session publishes its status.
 #[derive(Debug)]
 pub(crate) struct StatusBoard {
-    current: watch::Sender<Status>,
+    current: RwLock<Status>,
+    /// A `watch` channel would wake its waiters in a random order, and a seeded run could not repeat.
+    changed: Notify,
     /// `None` ends the streams.
     states: broadcast::Sender<Option<ConnectionState>>,
 }
 
 impl StatusBoard {
     pub(crate) fn new() -> Self {
-        Self { current: watch::Sender::default(), states: broadcast::Sender::new(STATE_BACKLOG) }
+        Self {
+            current: RwLock::default(),
+            changed: Notify::new(),
+            states: broadcast::Sender::new(STATE_BACKLOG),
+        }
     }
 
     pub(crate) fn get(&self) -> Status {
-        *self.current.borrow()
+        *self.current.read()
     }
 
     pub(crate) fn update(&self, change: impl FnOnce(&mut Status)) {
-        self.current.send_modify(|status| {
-            let before = *status;
-            change(status);
-            crate::telemetry::note_status(&before, status);
-            // Sending fails only if nobody listens.
-            if status.state != before.state {
-                let _ = self.states.send(status.state);
-            }
-            if status.closed {
-                let _ = self.states.send(None);
-            }
-        });
+        let mut status = self.current.write();
+        let before = *status;
+        change(&mut status);
+        crate::telemetry::note_status(&before, &status);
+        // Sending fails only if nobody listens.
+        if status.state != before.state {
+            let _ = self.states.send(status.state);
+        }
+        if status.closed {
+            let _ = self.states.send(None);
+        }
+        drop(status);
+        self.changed.notify_waiters();
     }
 
     /// Waits until `condition` holds or the client is closed.
     pub(crate) async fn wait(&self, mut condition: impl FnMut(&Status) -> bool) -> Status {
-        let mut changes = self.current.subscribe();
         loop {
-            // A copy, since a borrow would hold up the driver for as long as the caller's code runs.
-            let status = *changes.borrow_and_update();
-            if status.closed || condition(&status) || changes.changed().await.is_err() {
+            let changed = self.changed.notified();
+            // A copy, since a lock would hold up the driver for as long as the caller's code runs.
+            let status = self.get();
+            if status.closed || condition(&status) {
                 return status;
             }
+            changed.await;
         }
     }
 
     pub(crate) fn stream(&self) -> StateStream {
-        // The borrow keeps `update` out, so no state is missed or repeated.
-        let status = self.current.borrow();
+        // The lock keeps `update` out, so no state is missed or repeated.
+        let status = self.current.read();
         let changes = (!status.closed).then(|| self.states.subscribe());
         let later = stream::unfold(changes, |changes| async {
             let mut changes = changes?;

@@ -283,7 +283,7 @@ impl Session {
             Some((lease, known)) if lease.move_end(until.max(*known)) => *known = until.max(*known),
             slot => {
                 let lease = SessionLease::new(live.key.id, self.shared.clock.clone(), until);
-                self.shared.lease.latest.send_replace(Some(lease.clone()));
+                self.shared.lease.publish(lease.clone());
                 *slot = Some((lease, until));
             }
         }
