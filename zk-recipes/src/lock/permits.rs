@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use futures::future::{OptionFuture, try_join};
 use tokio::time::{Instant, sleep};
-use zk_client::{Client, ErrorCode, ErrorKind, Result, Watch};
+use zk_client::{Children, Client, ErrorCode, ErrorKind, Result, Watch};
 
 use super::attempt::{Arrival, Patience, Place, Round, Setback, Step};
 use super::queue::{Contender, Directory, Entrance, Sight, counter, enter};
@@ -53,16 +53,15 @@ pub(super) struct Permits {
 struct Census {
     sight: Sight,
     limit: usize,
-    watches: (Option<Watch>, Option<Watch>),
+    watches: (Watch, Option<Watch>),
 }
 
 impl Census {
     async fn changed(self) {
         tokio::select! {
             biased;
-            Some(_) = OptionFuture::from(self.watches.0) => {}
+            _ = self.watches.0 => {}
             Some(_) = OptionFuture::from(self.watches.1) => {}
-            else => {}
         }
     }
 }
@@ -92,12 +91,23 @@ impl Layout {
         Ok((shared_limit(path, &node.data)?, Some(watch)))
     }
 
+    /// A listing sets no watch on a missing directory, so that is watched for its creation.
+    async fn watched_leases(&self, client: &Client) -> Result<(Option<Children>, Watch)> {
+        loop {
+            let listing = client.get_children().watched().for_path(&self.leases.path).await;
+            if let Some((children, watch)) = tolerate(listing, ErrorCode::NoNode)? {
+                return Ok((Some(children), watch));
+            }
+            if let (None, watch) = client.check_exists().watched().for_path(&self.leases.path).await? {
+                return Ok((None, watch));
+            }
+        }
+    }
+
     async fn census(&self, client: &Client) -> Result<Census> {
         let asked = Instant::now();
-        let listing = client.get_children().watched().for_path(&self.leases.path);
-        let listing = async { tolerate(listing.await, ErrorCode::NoNode) };
-        let (listing, (limit, limit_watch)) = try_join(listing, self.watched_limit(client)).await?;
-        let (children, watch) = listing.unzip();
+        let ((children, watch), (limit, limit_watch)) =
+            try_join(self.watched_leases(client), self.watched_limit(client)).await?;
         Ok(Census { sight: Sight::listed(children, asked), limit, watches: (watch, limit_watch) })
     }
 

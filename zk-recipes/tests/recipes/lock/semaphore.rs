@@ -137,6 +137,25 @@ async fn a_lease_that_went_ahead_is_taken_back_while_another_is_at_the_gate() {
     drop(second.granted().await);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_try_at_a_busy_gate_does_not_poll_a_missing_lease_directory() {
+    let fixture = Fixture::in_memory().await;
+    let gate = zk_recipes::InterProcessMutex::new(&fixture.client().await, format!("{PATH}/locks")).unwrap();
+    let _blocker = take(&gate).await;
+    let (client, proxy) = fixture.proxied_client().await;
+    proxy.delay(std::time::Duration::from_millis(1));
+    let semaphore = semaphore(&client, 1);
+    // The first try makes the directory. After it, the handle knows of the contention and does not.
+    assert!(is_busy(&semaphore).await);
+    eventually("the directory is swept", async || {
+        client.check_exists().for_path(format!("{PATH}/leases")).await.unwrap().is_none()
+    })
+    .await;
+    proxy.clear_log();
+    assert!(is_busy(&semaphore).await);
+    assert_eq!(proxy.count(Match::get_children().path(fixture.server_path("/locks/a/leases"))), 1);
+}
+
 #[tokio::test]
 async fn the_semaphore_mutex_has_growing_tokens() {
     let fixture = Fixture::start().await;
