@@ -49,11 +49,12 @@ impl Engine {
         Some(next_multiple(due.max(self.now), self.config.sweep_interval))
     }
 
-    /// Followers tell the leader every half tick which sessions they have heard from.
+    /// Followers tell the leader every half tick which sessions they have heard from. On real servers that has
+    /// any phase. Here it comes just before a tick, so that rounding an expiry up adds no time to spare.
     fn next_report(&self) -> Option<Millis> {
         let mut followers = self.members.iter().filter(|member| member.link.is_up());
         let has_news = followers.any(|member| member.service == Service::Full && !member.touched.is_empty());
-        has_news.then(|| next_multiple(self.now, self.config.tick.div_ceil(2)))
+        has_news.then(|| next_multiple(self.now.saturating_add(1), self.config.tick.div_ceil(2)) - 1)
     }
 
     fn report_touches(&mut self) {
