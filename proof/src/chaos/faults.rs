@@ -1,0 +1,175 @@
+//! The faults of a round on Apache ZooKeeper.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use fastrand::Rng;
+use futures::future::{join_all, join3};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
+use zk_testserver::ApacheEnsemble;
+
+use super::process::Process;
+use crate::Count;
+use crate::link::Link;
+use crate::pace::{Dice, Pace};
+use crate::record::Journal;
+use crate::round::{Stage, Trouble};
+
+/// Servers miss each other after 10 s. Outages are measured against this, so that some end sooner and some later.
+const SERVER_PATIENCE: Duration = Duration::from_secs(8);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum ServerFault {
+    KillLeader,
+    KillFollower,
+    PauseLeader,
+    PauseFollower,
+    IsolateLeader,
+    IsolateFollower,
+    RestartInTurn,
+}
+
+pub(super) struct World {
+    pub(super) processes: Vec<Process>,
+    pub(super) storm_length: Duration,
+    ensemble: ApacheEnsemble,
+    links: Vec<Link>,
+    journal: Journal,
+    rng: Rng,
+    /// How often each has struck. The next is one of the rarest, so that a short run sees several kinds.
+    server_faults: Mutex<BTreeMap<ServerFault, u64>>,
+}
+
+impl World {
+    pub(super) fn new(
+        ensemble: ApacheEnsemble,
+        processes: Vec<Process>,
+        links: Vec<Link>,
+        journal: Journal,
+        rng: Rng,
+    ) -> Self {
+        use ServerFault::*;
+        let kinds = [
+            KillLeader,
+            KillFollower,
+            PauseLeader,
+            PauseFollower,
+            IsolateLeader,
+            IsolateFollower,
+            RestartInTurn,
+        ];
+        let server_faults = Mutex::new(kinds.map(|kind| (kind, 0)).into());
+        Self { processes, storm_length: Duration::ZERO, ensemble, links, journal, rng, server_faults }
+    }
+
+    pub(super) fn server_faults(&self) -> BTreeMap<ServerFault, u64> {
+        self.server_faults.lock().clone()
+    }
+
+    pub(super) async fn watch_count(&self) -> Result<u64, Trouble> {
+        self.ensemble.wait_until_serving().await?;
+        let mut total = 0;
+        for member in self.ensemble.members() {
+            let metrics = member.four_letter_word("mntr").await?;
+            let count = metrics.lines().find_map(|line| line.strip_prefix("zk_watch_count"));
+            total += count.ok_or("a server does not count its watches")?.trim().parse::<u64>()?;
+        }
+        Ok(total)
+    }
+
+    fn draw(&self, rng: &mut Rng) -> ServerFault {
+        let mut counts = self.server_faults.lock();
+        let least = counts.values().min().copied();
+        let rarest: Vec<_> =
+            counts.iter().filter(|(_, count)| Some(**count) == least).map(|(kind, _)| *kind).collect();
+        let fault = rng.pick(&rarest);
+        *counts.entry(fault).or_default() += 1;
+        fault
+    }
+
+    async fn plague_servers(&self, mut pace: Pace) -> Result<(), Trouble> {
+        use ServerFault::*;
+        let ensemble = &self.ensemble;
+        while pace.next().await {
+            let (fault, outage, leader) = (self.draw(&mut pace.rng), pace.outage(), ensemble.leader().await?);
+            let index = match fault {
+                KillLeader | PauseLeader | IsolateLeader => leader,
+                _ => (leader + pace.rng.usize(1..=2)) % 3,
+            };
+            let member = &ensemble.members()[index];
+            self.journal.fault(Count::ServerFaults, format!("{fault:?}: {member:?}, {outage:?}"));
+            match fault {
+                KillLeader | KillFollower => {
+                    member.kill();
+                    sleep(outage).await;
+                    member.restart().await?;
+                }
+                PauseLeader | PauseFollower => {
+                    member.pause()?;
+                    sleep(outage).await;
+                    member.resume()?;
+                }
+                IsolateLeader | IsolateFollower => {
+                    // These clients stay with the server that they have, as on its side of a partition.
+                    let stranded: Vec<_> = self.links.iter().filter(|_| pace.rng.one_in(3)).collect();
+                    stranded.iter().for_each(|link| link.proxy.refuse_new());
+                    ensemble.isolate(index)?;
+                    sleep(outage.max(SERVER_PATIENCE)).await;
+                    ensemble.heal();
+                    stranded.iter().for_each(|link| link.heal());
+                }
+                RestartInTurn => {
+                    for member in ensemble.members() {
+                        member.stop().await?;
+                        member.restart().await?;
+                        ensemble.wait_until_serving().await?;
+                    }
+                }
+            }
+            ensemble.wait_until_serving().await?;
+        }
+        Ok(())
+    }
+
+    async fn pause_worker(&self, worker: usize, mut pace: Pace) -> Result<(), Trouble> {
+        while pace.next().await {
+            let outage = pace.outage();
+            self.journal.fault(Count::Pauses, format!("worker {worker} pauses, {outage:?}"));
+            self.processes[worker].pause(outage).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Stage for World {
+    async fn storm(&mut self) -> Result<(), Trouble> {
+        let (mut rng, end) = (self.rng.fork(), Instant::now() + self.storm_length);
+        let mut pace = |gap, timeout, may_be_mild| Pace {
+            is_mild: may_be_mild && rng.one_in(3),
+            rng: rng.fork(),
+            longest_gap: Duration::from_secs(gap).min(self.storm_length),
+            end,
+            timeout,
+        };
+        let servers = self.plague_servers(pace(8, SERVER_PATIENCE, false));
+        let links = join_all(
+            self.links.iter().map(|link| link.plague(pace(10, link.session_timeout, true), &self.journal)),
+        );
+        let pauses = self
+            .links
+            .iter()
+            .map(|link| self.pause_worker(link.worker, pace(60, link.session_timeout, true)));
+        let (servers, _, pauses) = join3(servers, links, join_all(pauses)).await;
+        pauses.into_iter().chain([servers]).collect()
+    }
+
+    async fn residue(&self) -> Result<Vec<String>, Trouble> {
+        let watches = self.watch_count().await?;
+        let tasks = self.processes.iter().enumerate().filter_map(|(worker, process)| {
+            let (alive, idle) = (process.footprint().tasks, process.idle_tasks);
+            (alive > idle).then(|| format!("worker {worker} has {alive} tasks, after {idle} at the start"))
+        });
+        Ok(tasks.chain((watches > 0).then(|| format!("{watches} watches are left"))).collect())
+    }
+}

@@ -1,0 +1,99 @@
+//! One round: workloads under faults, healing, and the verdict.
+
+use std::error::Error;
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, timeout};
+use zk_client::Client;
+
+use crate::record::Record;
+use crate::worker::{Order, Plan};
+use crate::workload::{self, CONFIG};
+use crate::{Check, Tally, Violation, judge, tree};
+
+/// How long anything may take once all is healed.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
+
+/// A failure of the run itself, which says nothing about the promises.
+pub(crate) type Trouble = Box<dyn Error + Send + Sync>;
+
+/// The servers, and all that differs between the simulation and the chaos run.
+pub(crate) trait Stage {
+    /// Injects faults for a while, and heals them.
+    async fn storm(&mut self) -> Result<(), Trouble>;
+
+    /// The watches and tasks that idle clients should not have.
+    async fn residue(&self) -> Result<Vec<String>, Trouble>;
+}
+
+/// What came of a round.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Verdict {
+    /// The promises that did not hold.
+    pub violations: Vec<Violation>,
+    /// What was exercised.
+    pub tally: Tally,
+    pub(crate) records: Vec<Record>,
+}
+
+pub(crate) struct Conductor {
+    /// A client that no fault of a link strikes.
+    pub(crate) auditor: Client,
+    pub(crate) workers: Vec<mpsc::UnboundedSender<Order>>,
+    pub(crate) records: mpsc::UnboundedReceiver<Record>,
+}
+
+impl Conductor {
+    pub(crate) async fn play(&mut self, plan: Plan, stage: &mut impl Stage) -> Result<Verdict, Trouble> {
+        let auditor = self.auditor.using_namespace(&plan.namespace)?;
+        self.auditor.create().idempotent().for_path(auditor.namespace(), "").await?;
+        workload::prepare(&auditor).await?;
+
+        let mut records = Vec::new();
+        self.order(&Order::Start(plan), &mut records).await?;
+        stage.storm().await?;
+        self.order(&Order::Finish, &mut records).await?;
+        let tree = tree::read(&auditor).await?;
+        let config = tree::under(&tree, CONFIG).map(|(path, node)| (path.clone(), node.clone()));
+        self.order(&Order::Compare(config.collect()), &mut records).await?;
+
+        // Clean-up runs in the background, so what is left counts only if it stays.
+        let (deadline, mut pause) = (Instant::now() + PATIENCE, Duration::from_millis(250));
+        let violations = loop {
+            let tree = tree::read(&auditor).await?;
+            let mut violations = judge::judge_tree(&records, &tree);
+            let residue = stage.residue().await?.into_iter();
+            violations.extend(residue.map(|detail| Violation { check: Check::Leaks, detail }));
+            if violations.is_empty() || Instant::now() >= deadline {
+                break [judge::judge_history(&records), violations].concat();
+            }
+            sleep(pause).await;
+            pause *= 2;
+        };
+
+        let mut tally = Tally::default();
+        for record in &records {
+            if let Record::Counted(count) = record {
+                tally.add(*count, 1);
+            }
+        }
+        Ok(Verdict { violations, tally, records })
+    }
+
+    /// Gives every worker the order, and collects records until all have carried it out.
+    async fn order(&mut self, order: &Order, records: &mut Vec<Record>) -> Result<(), Trouble> {
+        for worker in &self.workers {
+            worker.send(order.clone()).map_err(|_| "a worker has ended")?;
+        }
+        let mut busy = self.workers.len();
+        while busy > 0 {
+            match timeout(PATIENCE * 2, self.records.recv()).await.ok().flatten() {
+                Some(Record::Done) => busy -= 1,
+                Some(record) => records.push(record),
+                None => return Err("a worker does not answer".into()),
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,149 @@
+//! The faults of a simulated round.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use futures::future::{join_all, join4};
+use tokio::runtime::Handle;
+use tokio::time::{Instant, advance, sleep};
+use zk_client::Client;
+use zk_testserver::{Member, TestCluster};
+
+use crate::Count;
+use crate::link::Link;
+use crate::pace::{Dice, Pace};
+use crate::record::{Journal, Record};
+use crate::round::{Stage, Trouble};
+
+const STORM: Duration = Duration::from_secs(15);
+
+pub(super) struct World {
+    cluster: TestCluster,
+    clients: Vec<Client>,
+    links: Vec<Link>,
+    journal: Journal,
+    rng: Rng,
+    idle_tasks: usize,
+}
+
+fn alive_tasks() -> usize {
+    Handle::current().metrics().num_alive_tasks()
+}
+
+impl World {
+    pub(super) fn new(
+        cluster: TestCluster,
+        clients: Vec<Client>,
+        links: Vec<Link>,
+        journal: Journal,
+        rng: Rng,
+    ) -> Self {
+        Self { cluster, clients, links, journal, rng, idle_tasks: alive_tasks() }
+    }
+
+    fn links_to(&self, member: &Member) -> impl Iterator<Item = &Link> {
+        let server_of = |link: &Link| self.cluster.member_of(self.clients[link.worker].session_id()?);
+        self.links.iter().filter(move |link| server_of(link).map(Member::index) == Some(member.index()))
+    }
+
+    async fn plague_members(&self, mut pace: Pace) -> Result<(), Trouble> {
+        while pace.next().await {
+            let any = &self.cluster.members()[pace.rng.usize(..self.cluster.members().len())];
+            let member = self.cluster.leader().filter(|_| pace.rng.one_in(4)).unwrap_or(any);
+            let (outage, lag) = (pace.outage(), pace.rng.up_to(pace.timeout / 4));
+            let stranded: Vec<_> = self.links_to(member).collect();
+            let partition = |member: &Member| {
+                member.cut_off();
+                stranded.iter().for_each(|link| link.proxy.refuse_new());
+            };
+            let faults: [(&str, &dyn Fn(&Member)); 9] = [
+                ("stop", &Member::stop),
+                ("lag", &Member::lag),
+                ("lag by a delay", &|member| member.lag_by(lag)),
+                ("cut-off", &Member::cut_off),
+                ("cut-off", &Member::cut_off),
+                ("cut-off with its clients", &partition),
+                ("cut-off with its clients", &partition),
+                ("stall", &Member::stall),
+                // Handshakes that it reads late take sessions back, with any commit that waits behind them.
+                ("stall with its clients dropped", &|member| {
+                    member.drop_connections();
+                    member.stall();
+                }),
+            ];
+            let (what, begin) = pace.rng.pick(&faults);
+            let role = if self.cluster.leader().map(Member::index) == Some(member.index()) {
+                "leader"
+            } else {
+                "follower"
+            };
+            self.journal.fault(Count::ServerFaults, format!("{role} {member:?}: {what}, {outage:?}"));
+            begin(member);
+            sleep(outage).await;
+            if what == "cut-off with its clients" {
+                stranded.iter().for_each(|link| link.heal());
+            }
+            if what == "stop" { member.restart()? } else { member.heal() }
+        }
+        Ok(())
+    }
+
+    /// A jump of the clock is a pause of every client at once: no task of theirs runs, while the cluster goes
+    /// through each of its deadlines. Clients with long timeouts live through it, and find the others expired.
+    async fn pause_clients(&self, mut pace: Pace) {
+        while pace.next().await {
+            let outage = pace.outage();
+            self.journal.fault(Count::Pauses, format!("all clients pause, {outage:?}"));
+            advance(outage).await;
+        }
+    }
+
+    /// Ends sessions at moments when no outage would.
+    async fn evict_clients(&self, mut pace: Pace) {
+        while pace.next().await {
+            let worker = pace.rng.usize(..self.clients.len());
+            let Some(session) = self.clients[worker].session_id() else { continue };
+            self.journal.count(Count::ServerFaults);
+            self.journal.record(Record::Evicted { session, at: self.journal.now() });
+            self.cluster.expire_session(session);
+        }
+    }
+}
+
+impl Stage for World {
+    async fn storm(&mut self) -> Result<(), Trouble> {
+        let (mut rng, end) = (self.rng.fork(), Instant::now() + STORM);
+        let is_mild = rng.one_in(3);
+        // Each round leaves out some kinds of fault, so that they do not always hide each other's effects.
+        let mut pace = |one_in, gaps: &[u64], timeout| Pace {
+            end: if rng.one_in(one_in) { end } else { Instant::now() },
+            longest_gap: Duration::from_secs(rng.pick(gaps)),
+            rng: rng.fork(),
+            timeout,
+            is_mild,
+        };
+        let shortest = self.links.iter().map(|link| link.session_timeout).min().unwrap_or(STORM);
+        let links = self
+            .links
+            .iter()
+            .map(|link| link.plague(pace(1, &[1, 4, 20], link.session_timeout), &self.journal));
+        let links = join_all(links);
+        let members = join_all([1, 3].map(|one_in| self.plague_members(pace(one_in, &[2, 8, 30], shortest))));
+        let pauses = self.pause_clients(pace(3, &[15], shortest));
+        let evictions = self.evict_clients(pace(6, &[10], shortest));
+        join4(members, links, pauses, evictions).await.0.into_iter().collect()
+    }
+
+    async fn residue(&self) -> Result<Vec<String>, Trouble> {
+        let watches = self.cluster.watches();
+        let mut residue: Vec<_> = watches.iter().map(|watch| format!("{watch:?} is left")).collect();
+        if alive_tasks() > self.idle_tasks {
+            residue.push(format!(
+                "{} tasks are alive, after {} at the start",
+                alive_tasks(),
+                self.idle_tasks
+            ));
+        }
+        Ok(residue)
+    }
+}

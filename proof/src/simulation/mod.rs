@@ -1,0 +1,116 @@
+//! A round in memory, on a paused clock, in which everything follows from one seed.
+
+mod faults;
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use fastrand::Rng;
+use faults::World;
+use tokio::runtime;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep};
+use zk_client::Client;
+use zk_testserver::{Control, FaultProxy, TestCluster, Version};
+
+use crate::link::Link;
+use crate::pace::Dice;
+use crate::record::{Journal, Record};
+pub use crate::round::Verdict;
+use crate::round::{Conductor, Trouble};
+use crate::worker::{self, Plan};
+use crate::workload::Workload;
+use crate::{Check, Violation};
+
+/// How often the cluster may be stirred. A client in a busy loop would otherwise stop virtual time for good.
+const MOST_TURNS: u32 = 100_000;
+
+/// Plays the round of this seed, on a runtime of its own.
+///
+/// # Panics
+/// Inside another runtime.
+pub fn simulate(seed: u64) -> Verdict {
+    let runtime = runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+    let played = runtime.map_err(Trouble::from).and_then(|runtime| runtime.block_on(play(seed)));
+    played.unwrap_or_else(|trouble| Verdict {
+        violations: vec![Violation { check: Check::Progress, detail: trouble.to_string() }],
+        ..Verdict::default()
+    })
+}
+
+async fn play(seed: u64) -> Result<Verdict, Trouble> {
+    let mut rng = Rng::with_seed(seed);
+    let (origin, readings) = (Instant::now(), AtomicU64::new(0));
+    // A nanosecond for each reading keeps things in order that happen at one virtual instant.
+    let (journal, records) = Journal::new(move || {
+        origin.elapsed() + Duration::from_nanos(readings.fetch_add(1, Ordering::Relaxed))
+    });
+
+    // A long tick delays the followers' reports; a short one expires sessions with no time to spare.
+    let cluster = TestCluster::builder(rng.pick(&[3, 3, 3, 5]))
+        .in_memory()
+        .version(rng.pick(&[Version::V3_8, Version::V3_9]))
+        .tick_time(Duration::from_millis(rng.pick(&[50, 500, 2000])))
+        .container_sweep_interval(Duration::from_millis(rng.pick(&[100, 2000, 60_000])));
+    let cluster = cluster.start().await?;
+    let builder = Client::builder().connect_string(cluster.connect_string());
+
+    let (mut clients, mut links, mut workers) = (Vec::new(), Vec::new(), Vec::new());
+    for worker in 0..rng.usize(2..=4) {
+        let (proxy, dialer) = FaultProxy::in_memory(cluster.dialer());
+        let latency = Duration::from_millis(rng.pick(&[0, 1, 5, 30]));
+        let session_timeout = Duration::from_secs(rng.pick(&[4, 4, 6, 12]));
+        proxy.delay(latency);
+        let builder = builder.clone().dialer(dialer).seed(rng.u64(..)).identity(format!("worker-{worker}"));
+        let client = builder.session_timeout(session_timeout).connect().await?;
+        let (orders, inbox) = mpsc::unbounded_channel();
+        clients.push(client.clone());
+        tokio::spawn(worker::serve(worker, client, journal.clone(), inbox));
+        workers.push(orders);
+        links.push(Link { worker, proxy, latency, session_timeout });
+    }
+    let auditor = builder.dialer(cluster.dialer()).seed(rng.u64(..)).connect().await?;
+    // Time moves only when all tasks wait, so those that connected are gone after this.
+    sleep(Duration::from_millis(100)).await;
+
+    let plan = plan(&mut rng);
+    tracing::info!("{plan:?}");
+    let watchman = watch_cluster((*cluster).clone(), journal.clone());
+    let mut world = World::new(cluster, clients, links, journal, rng);
+    let mut conductor = Conductor { auditor, workers, records };
+    tokio::select! {
+        biased;
+        () = watchman => Err("a client asks without end".into()),
+        verdict = conductor.play(plan, &mut world) => verdict,
+    }
+}
+
+/// Records the end of each session. Returns only if the cluster is stirred too often.
+async fn watch_cluster(cluster: Control, journal: Journal) {
+    let (mut turns, mut zxid, mut sessions) = (0..MOST_TURNS, 0, BTreeSet::new());
+    let look = |cluster: &Control| {
+        if std::mem::replace(&mut zxid, cluster.zxid()) != zxid {
+            let before =
+                std::mem::replace(&mut sessions, cluster.sessions().iter().map(|open| open.id).collect());
+            for session in before.difference(&sessions).copied() {
+                journal.record(Record::Ended { session, at: journal.now() });
+            }
+        }
+        turns.next().is_none()
+    };
+    cluster.wait_until(look).await;
+}
+
+/// Few workloads in a round keep it short, and let its faults strike those.
+fn plan(rng: &mut Rng) -> Plan {
+    let first = rng.pick(Workload::ALL);
+    let workloads = match rng.u8(..8) {
+        0..3 => vec![first],
+        3..5 => vec![first, first],
+        5 if first == Workload::Mutex => vec![first; 4],
+        _ => vec![first, rng.pick(Workload::ALL)],
+    };
+    let longest_rest = Duration::from_millis(rng.pick(&[500, 1500, 3000]));
+    Plan { seed: rng.u64(..), namespace: "round".to_owned(), workloads, longest_rest }
+}
