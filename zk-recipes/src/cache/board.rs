@@ -74,17 +74,7 @@ impl Board {
 
     pub(super) fn publish(&self, content: &Content, footing: Result<Footing, Error>, caught_up: u64) {
         let mut next = self.published.borrow().clone();
-        let stale = match &footing {
-            Err(cause) => Some(cause),
-            // Looking through the unreadable nodes at every change would cost too much.
-            Ok(_)
-                if !next.snapshot.is_stale()
-                    && Arc::ptr_eq(&next.snapshot.0.content.unreadable, &content.unreadable) =>
-            {
-                None
-            }
-            Ok(_) => content.shortfall(),
-        };
+        let stale = footing.as_ref().err().or_else(|| content.shortfall());
         next.replace(content.clone(), true, stale.cloned());
         (next.footing, next.caught_up) = (footing.ok(), caught_up);
         // The old content is freed here, outside the lock that readers take.

@@ -106,8 +106,7 @@ impl CacheBuilder {
     pub async fn start(self) -> Result<Cache> {
         let (client, cache) = (self.client.clone(), self.start_in_background()?);
         let snapshot = client.wait_for("cache", cache.root(), cache.loaded()).await??;
-        let content = &snapshot.0.content;
-        match content.unreadable.get(cache.root()).or_else(|| content.shortfall()) {
+        match snapshot.why_unreadable(cache.root()).or_else(|| snapshot.0.content.shortfall()) {
             Some(error) => Err(error.clone().into()),
             None => Ok(cache),
         }

@@ -2,9 +2,11 @@
 
 use std::convert::Infallible;
 use std::future::pending;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 use zk_client::{Client, ConnectionState, Error, ErrorCode, ErrorKind, LeaseKeeper, Result, RetryPolicy};
@@ -34,6 +36,9 @@ pub(super) struct Engine {
     recheck_interval: Option<Duration>,
     /// Where the next recheck starts among the nodes, and among the unreadable paths.
     cursors: [String; 2],
+    /// The newest node's `czxid` when the rechecks began this turn. Later nodes wait for the next turn, or a
+    /// queue that grows ahead of the cursor would keep this one from ending.
+    horizon: i64,
     /// Setbacks since the last round that was finished.
     setbacks: u32,
 }
@@ -57,14 +62,14 @@ async fn lapse(footing: &Result<Footing>, root: &str) -> Error {
 impl Engine {
     pub(super) fn new(settings: CacheBuilder, board: Board, wishes: watch::Receiver<Wishes>) -> Self {
         let CacheBuilder { client, selection, recheck_interval } = settings;
-        // The caller's deadline is for starting. A failed read is not retried, since the cache must say so first.
-        let client =
-            client.detached().with_deadline(Instant::now() + NEVER).with_timeout(client.session_timeout());
+        // A failed read is not retried, since the cache must say so first.
+        let client = client.with_timeout(client.session_timeout());
         let (client, selection) = (client.with_retry_policy(RetryPolicy::none()), Arc::new(selection));
         Self {
             reader: Reader::new(client.clone(), selection.clone()),
             keeper: client.lease_keeper(),
             cursors: Default::default(),
+            horizon: 0,
             setbacks: 0,
             client,
             selection,
@@ -75,7 +80,10 @@ impl Engine {
     }
 
     pub(super) async fn run(mut self) {
-        let Err(error) = self.follow().await;
+        let Err(error) = AssertUnwindSafe(self.follow()).catch_unwind().await.unwrap_or_else(|_| {
+            let cause = ErrorKind::InvalidArgument("the filter panicked".into());
+            Err(Error::new("cache", Some(&self.selection.root), cause))
+        });
         if !error.is_closed() {
             tracing::error!(%error, "a cache has stopped");
         }
@@ -181,7 +189,7 @@ impl Engine {
     /// Adds the next `most` nodes and unreadable paths, and the root if it is missing.
     fn doubt(&mut self, most: usize, jobs: &mut Vec<Job>) {
         let (content, root) = (&self.reader.content, &self.selection.root);
-        if content.nodes.len() == 0 && content.unreadable.is_empty() {
+        if content.nodes.len() == 0 && content.unreadable.len() == 0 {
             jobs.push((root.clone(), Reason::Doubt));
         }
         let mut add = |paths: &mut dyn Iterator<Item = &str>| {
@@ -189,9 +197,13 @@ impl Engine {
             paths.next().unwrap_or_default().to_owned()
         };
         let [nodes, unreadable] = std::mem::take(&mut self.cursors);
+        if nodes.is_empty() {
+            self.horizon = content.nodes.iter_from("").map(|node| node.stat.czxid).max().unwrap_or(0);
+        }
+        let due = content.nodes.iter_from(&nodes).filter(|node| node.stat.czxid <= self.horizon);
         self.cursors = [
-            add(&mut content.nodes.iter_from(&nodes).map(|node| node.path())),
-            add(&mut content.unreadable.range(unreadable..).map(|(path, _)| path.as_str())),
+            add(&mut due.map(|node| node.path())),
+            add(&mut content.unreadable.iter_from(&unreadable).map(|report| report.path.as_str())),
         ];
     }
 }

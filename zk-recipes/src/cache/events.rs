@@ -36,7 +36,7 @@ pub enum CacheEvent {
     },
     /// The events so far add up to the whole content. It comes once to each subscriber.
     Loaded,
-    /// Changes may go unreported from here on. It is also the last event of a cache that stops.
+    /// Changes may go unreported from here on. It is also the last event of a loaded cache that stops.
     Stale,
     /// The events since [`Stale`](Self::Stale) have made up the difference.
     InStep,

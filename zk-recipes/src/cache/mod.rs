@@ -52,6 +52,8 @@ use crate::Result;
 pub struct Cache(Arc<Shared>);
 
 struct Shared {
+    /// Keeps the session open.
+    _owner: Client,
     client: Client,
     root: String,
     board: watch::Receiver<Published>,
@@ -71,12 +73,15 @@ impl Cache {
         CacheBuilder::new(client, root.as_ref())
     }
 
-    fn spawn(settings: CacheBuilder, runtime: &Handle) -> Self {
-        let (client, root) = (settings.client.clone(), settings.selection.root.clone());
+    fn spawn(mut settings: CacheBuilder, runtime: &Handle) -> Self {
+        // The caller's deadline and session are for starting only.
+        let client = settings.client.for_background();
+        let _owner = std::mem::replace(&mut settings.client, client.clone());
+        let root = settings.selection.root.clone();
         let (publisher, board) = Board::new(&root);
         let (wishes, wished) = watch::channel(Wishes::default());
         let task = runtime.spawn(Engine::new(settings, publisher, wished).run()).abort_handle();
-        Self(Arc::new(Shared { client, root, board, wishes, task }))
+        Self(Arc::new(Shared { _owner, client, root, board, wishes, task }))
     }
 
     /// The path that the cache was built for.
@@ -192,8 +197,7 @@ impl Cache {
             self.wait(|published| published.caught_up >= ticket).await
         };
         let snapshot = client.wait_for("sync", root, caught_up).await??;
-        let shortfall = snapshot.is_stale().then(|| snapshot.0.content.shortfall()).flatten();
-        shortfall.map_or(Ok(()), |error| Err(error.clone().into()))
+        snapshot.0.content.shortfall().map_or(Ok(()), |error| Err(error.clone().into()))
     }
 }
 

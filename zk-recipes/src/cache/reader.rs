@@ -92,7 +92,11 @@ impl Reader {
         self.queues = Queues::default();
         for (path, reason) in jobs {
             let may_spare_data = reason != Reason::Changed || self.selection.names_only;
-            let is_large = |node: &Arc<CachedNode>| size_of_data(&node.stat) > LARGE_VALUE;
+            // Among large values a names-only cache fetches by listing, which would name a parent's children.
+            let is_large = |node: &Arc<CachedNode>| {
+                size_of_data(&node.stat) > LARGE_VALUE
+                    || (self.selection.names_only && node.stat.num_children != 0)
+            };
             if may_spare_data
                 && self.has_seen_large_values
                 && self.content.nodes.get(&path).is_some_and(is_large)
@@ -239,7 +243,7 @@ impl Reader {
         });
         let paths = names.into_iter().map(|name| path::child(&parent, &name));
         let wanted =
-            paths.filter(|path| !self.content.unreadable.contains_key(path) && self.selection.accepts(path));
+            paths.filter(|path| self.content.unreadable.get(path).is_none() && self.selection.accepts(path));
         self.queues.fetches.extend(wanted.map(|path| (path, Reason::Changed)));
     }
 }

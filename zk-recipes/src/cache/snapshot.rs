@@ -1,25 +1,40 @@
 //! A cache's content at one moment.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
 use zk_client::{Error, ErrorCode, path};
 
-use super::tree::Tree;
+use super::tree::{HasPath, Tree};
 use super::{CacheEvent, CachedNode};
+
+/// A path that could not be read or listed.
+#[derive(Clone)]
+pub(super) struct Report {
+    pub(super) path: String,
+    error: Error,
+}
+
+impl HasPath for Report {
+    fn path(&self) -> &str {
+        &self.path
+    }
+}
 
 /// What was read. Every node but the cache's root has its parent here, and so has every unreadable one.
 #[derive(Clone, Default)]
 pub(super) struct Content {
     pub(super) nodes: Tree<CachedNode>,
     /// A path that is also in `nodes` is one whose children could not be listed.
-    pub(super) unreadable: Arc<BTreeMap<String, Error>>,
+    pub(super) unreadable: Tree<Report>,
+    /// Those of `unreadable` that are no matter of permission.
+    shortfalls: Tree<Report>,
 }
 
 impl Content {
     pub(super) fn is_same_version(&self, other: &Self) -> bool {
-        self.nodes.is_same_version(&other.nodes) && Arc::ptr_eq(&self.unreadable, &other.unreadable)
+        self.nodes.is_same_version(&other.nodes) && self.unreadable.is_same_version(&other.unreadable)
     }
 
     pub(super) fn children<'a>(
@@ -43,19 +58,25 @@ impl Content {
 
     /// Why a node that the client is allowed to read is missing, if one is.
     pub(super) fn shortfall(&self) -> Option<&Error> {
-        self.unreadable.values().find(|error| error.code() != Some(ErrorCode::NoAuth))
+        self.shortfalls.iter_from("").next().map(|report| &report.error)
     }
 
     pub(super) fn report(&mut self, path: &str, error: Error) {
-        if self.unreadable.get(path).is_none_or(|known| known.kind() != error.kind()) {
+        if self.unreadable.get(path).is_none_or(|known| known.error.kind() != error.kind()) {
             tracing::warn!(%error, "a cache leaves out what it cannot read");
-            Arc::make_mut(&mut self.unreadable).insert(path.to_owned(), error);
+            self.withdraw_report(path);
+            let report = Report { path: path.to_owned(), error };
+            if report.error.code() != Some(ErrorCode::NoAuth) {
+                self.shortfalls.insert(report.clone());
+            }
+            self.unreadable.insert(report);
         }
     }
 
     pub(super) fn withdraw_report(&mut self, path: &str) {
-        if self.unreadable.contains_key(path) {
-            Arc::make_mut(&mut self.unreadable).remove(path);
+        if self.unreadable.get(path).is_some() {
+            self.unreadable.remove(path);
+            self.shortfalls.remove(path);
         }
     }
 
@@ -65,15 +86,10 @@ impl Content {
             return;
         }
         let prefix = path::child(path, "");
-        let below = self.nodes.iter_from(&prefix).take_while(|node| node.path().starts_with(&prefix));
-        for node in below.cloned().collect::<Vec<_>>() {
-            self.nodes.remove(node.path());
-        }
+        self.nodes.remove_with_prefix(&prefix);
+        self.unreadable.remove_with_prefix(&prefix);
+        self.shortfalls.remove_with_prefix(&prefix);
         self.nodes.remove(path);
-        let reports = self.unreadable.range(prefix.clone()..).map(|(path, _)| path);
-        for path in reports.take_while(|path| path.starts_with(&prefix)).cloned().collect::<Vec<_>>() {
-            self.withdraw_report(&path);
-        }
     }
 }
 
@@ -121,11 +137,11 @@ impl Snapshot {
 
     /// The paths that could not be read or listed, each with the cause. What is below them is missing too.
     pub fn unreadable(&self) -> impl Iterator<Item = (&str, &Error)> {
-        self.0.content.unreadable.iter().map(|(path, error)| (path.as_str(), error))
+        self.0.content.unreadable.iter_from("").map(|report| (report.path(), &report.error))
     }
 
     pub(crate) fn why_unreadable(&self, path: &str) -> Option<&Error> {
-        self.0.content.unreadable.get(path)
+        self.0.content.unreadable.get(path).map(|report| &report.error)
     }
 
     /// Whether the first load was over.
@@ -160,13 +176,22 @@ impl Snapshot {
         });
         events.reverse();
         events.append(&mut later);
-        if !Arc::ptr_eq(&before.unreadable, &now.unreadable) {
-            let news = now.unreadable.iter().filter(|(path, _)| !before.unreadable.contains_key(*path));
-            events.extend(
-                news.map(|(path, error)| CacheEvent::Unreadable { path: path.clone(), error: error.clone() }),
-            );
-        }
+        before.unreadable.diff(&now.unreadable, |old, new| {
+            if let (None, Some(Report { path, error })) = (old, new.map(Arc::as_ref)) {
+                events.push(CacheEvent::Unreadable { path: path.clone(), error: error.clone() });
+            }
+        });
         events
+    }
+
+    /// The paths of the events since `older`, and those that are no longer unreadable.
+    pub(crate) fn paths_changed_since(&self, older: &Self) -> BTreeSet<String> {
+        let events = self.changes_since(older);
+        let mut paths: BTreeSet<_> = events.iter().filter_map(CacheEvent::path).map(str::to_owned).collect();
+        older.0.content.unreadable.diff(&self.0.content.unreadable, |old, new| {
+            paths.extend(old.filter(|_| new.is_none()).map(|report| report.path.clone()));
+        });
+        paths
     }
 
     /// Grows with each snapshot of one cache.

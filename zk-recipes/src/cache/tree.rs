@@ -167,6 +167,13 @@ impl<T: HasPath> Tree<T> {
         }
     }
 
+    pub(crate) fn remove_with_prefix(&mut self, prefix: &str) {
+        let found = self.iter_from(prefix).take_while(|node| node.path().starts_with(prefix));
+        for node in found.cloned().collect::<Vec<_>>() {
+            self.remove(node.path());
+        }
+    }
+
     /// The nodes whose paths are `start` or above, in order.
     pub(crate) fn iter_from(&self, start: &str) -> Iter<'_, T> {
         let mut branches = Vec::with_capacity(self.height);

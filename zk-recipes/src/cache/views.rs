@@ -25,13 +25,6 @@ macro_rules! view {
             }
         }
 
-        /// Views a cache with other settings, such as a filter.
-        impl From<Cache> for $name {
-            fn from(cache: Cache) -> Self {
-                Self(cache)
-            }
-        }
-
         impl Deref for $name {
             type Target = Cache;
 

@@ -203,7 +203,7 @@ async fn a_filter_that_panics_stops_the_cache_as_stale() {
     let cache = Cache::builder(&client, "/c").filter(|_| panic!("a faulty filter")).start().await.unwrap();
     put(&client, "/c/a", "").await;
     eventually("the cache is stale", async || cache.is_stale()).await;
-    assert!(cache.sync().await.is_err());
+    assert_eq!(cache.sync().await.unwrap_err().to_string(), r#"cache "/c": the filter panicked"#);
     fixture.assert_no_leaks().await;
 }
 

@@ -82,3 +82,18 @@ async fn a_deep_tree_loads_and_goes() {
     cache.sync().await.unwrap();
     assert!(cache.is_empty());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_new_child_among_large_values_does_not_list_its_siblings() {
+    let fixture = Fixture::in_memory().await;
+    let (writer, (client, proxy)) = (fixture.client().await, fixture.proxied_client().await);
+    fill(&writer, "/c", 20, 10_000).await;
+    let cache = Cache::builder(&client, "/c").names_only().start().await.unwrap();
+    proxy.clear_log();
+    for index in 0..5 {
+        put(&writer, &format!("/c/new-{index}"), [b'x'; 10_000]).await;
+        cache.sync().await.unwrap();
+    }
+    assert_eq!(cache.get("/c").unwrap().stat.num_children, 25);
+    assert_eq!(proxy.count(Match::get_children().path(fixture.server_path("/c"))), 0);
+}

@@ -210,3 +210,20 @@ async fn a_read_that_holds_up_the_heartbeat_is_finished_and_not_begun_again() {
     assert_eq!((seen.len(), &*seen[0]), (3, "Stale"));
     assert_eq!(fixture.cluster().request_count(testkit::OpCode::GetData), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_cache_outlives_the_deadline_and_the_session_of_the_view_that_started_it() {
+    let fixture = Fixture::in_memory().await;
+    let (writer, (client, proxy)) = (fixture.client().await, fixture.proxied_client().await);
+    let hasty = start(&client.with_deadline(Instant::now() + SESSION_TIMEOUT), "/c").await;
+    let bound = start(&client.in_session(client.session_id().unwrap()), "/c").await;
+    // The caches alone keep the client open.
+    drop(client);
+    proxy.expire_sessions().await.unwrap();
+    sleep(SESSION_TIMEOUT * 2).await;
+    put(&writer, "/c", "1").await;
+    for cache in [hasty, bound] {
+        cache.sync().await.unwrap();
+        assert_eq!(paths(&cache), ["/c"]);
+    }
+}

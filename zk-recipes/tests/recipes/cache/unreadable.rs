@@ -83,3 +83,21 @@ async fn a_listing_above_the_reply_limit_is_never_taken_for_a_whole_cache() {
     cache.sync().await.unwrap();
     assert!(!cache.is_stale());
 }
+
+#[tokio::test(start_paused = true)]
+async fn rechecks_get_past_a_queue_that_grows_as_fast_as_they_read() {
+    let fixture = Fixture::in_memory().await;
+    let client = fixture.client().await;
+    put(&client, "/c/settings", "1").await;
+    cost::fill(&client, "/c/queue-0", 1100, 0).await;
+    let interval = Duration::from_secs(10);
+    let cache = Cache::builder(&client, "/c").recheck_interval(interval).start().await.unwrap();
+    set_readable(&client, "/c/settings", false).await;
+    tokio::time::sleep(interval / 2).await;
+    for round in 1..=3 {
+        remove(&client, &format!("/c/queue-{}", round - 1)).await;
+        cost::fill(&client, &format!("/c/queue-{round}"), 1100, 0).await;
+        tokio::time::sleep(interval).await;
+    }
+    assert_eq!(cache.get("/c/settings"), None);
+}
