@@ -49,10 +49,9 @@ pub(super) fn decode<T: 'static>(format: &dyn Decode<T>, path: &str, data: &[u8]
         return Ok(None);
     }
     // A decoder that panics on one value must not end the subscription.
-    let decoded = catch_unwind(AssertUnwindSafe(|| format.decode(data)));
-    decoded
-        .unwrap_or_else(|_| Err("the decoder panicked".into()))
-        .map_err(|cause| invalid_data("decode", path, &cause))
+    let invalid = |cause: Cause| invalid_data("decode", path, &cause);
+    catch_unwind(AssertUnwindSafe(|| format.decode(data).map_err(invalid)))
+        .unwrap_or_else(|_| Err(invalid("the decoder panicked".into())))
 }
 
 pub(super) fn empty(path: &str) -> Error {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use zk_client::{Client, path};
 
 use super::format::Decode;
-use super::subscription::{Subscription, changed_paths, subscription_methods};
+use super::subscription::{Subscription, subscription_methods};
 use super::{ConfigEntry, ConfigStatus, ConfigStream};
 use crate::cache::tree::Tree;
 use crate::{Cache, Error, Result, Snapshot};
@@ -30,13 +30,20 @@ impl<T: Send + Sync + 'static> ConfigFolder<T> {
     pub async fn subscribe(client: &Client, path: impl AsRef<str>, format: impl Decode<T>) -> Result<Self> {
         let cache = Cache::builder(client, path).direct_children().start().await?;
         let snapshot = cache.snapshot();
-        let blank =
-            FolderState { path: cache.root().into(), entries: Tree::default(), exists: false, stale: true };
-        let first = blank.after(&format, &snapshot, changed_paths(&Snapshot::default(), &snapshot));
+        let blank = FolderState {
+            path: cache.root().into(),
+            entries: Tree::default(),
+            stranded: 0,
+            hidden: None,
+            exists: false,
+            stale: true,
+        };
+        let first = blank.after(&format, &snapshot, snapshot.paths_changed_since(&Snapshot::default()));
         Ok(Self(Subscription::start(cache, snapshot, first, move |state, snapshot, changed| {
             Some(state.after(&format, snapshot, changed)).filter(|next| {
                 !next.entries.is_same_version(&state.entries)
-                    || (next.exists, next.stale) != (state.exists, state.stale)
+                    || (next.exists, next.stale, next.hidden.is_some())
+                        != (state.exists, state.stale, state.hidden.is_some())
             })
         })))
     }
@@ -56,6 +63,10 @@ impl<T: Send + Sync + 'static> ConfigFolder<T> {
 pub struct FolderState<T> {
     path: Arc<str>,
     entries: Tree<ConfigEntry<T>>,
+    /// How many children are unreadable and still have a value.
+    stranded: usize,
+    /// Why the folder itself is unreadable.
+    hidden: Option<Error>,
     exists: bool,
     stale: bool,
 }
@@ -64,10 +75,10 @@ impl<T: 'static> FolderState<T> {
     fn after(&self, format: &dyn Decode<T>, snapshot: &Snapshot, mut changed: BTreeSet<String>) -> Self {
         let mut next = self.clone();
         // The children of a folder that cannot be read are out of sight, not deleted.
-        if snapshot.get(&self.path).is_none() && snapshot.why_unreadable(&self.path).is_some() {
-            return Self { stale: true, ..next };
+        if let (None, Some(error)) = (snapshot.get(&self.path), snapshot.why_unreadable(&self.path)) {
+            return Self { stale: true, hidden: Some(error.clone().into()), ..next };
         }
-        if self.stale {
+        if self.hidden.is_some() {
             let paths = self.entries().map(ConfigEntry::path);
             let is_gone =
                 |path: &&str| snapshot.get(path).is_none() && snapshot.why_unreadable(path).is_none();
@@ -75,13 +86,18 @@ impl<T: 'static> FolderState<T> {
         }
         changed.remove(&*self.path);
         for path in changed {
-            let entry = ConfigEntry::read(format, snapshot, &path, self.entries.get(&path).map(Arc::as_ref));
+            let before = self.entries.get(&path).map(Arc::as_ref);
+            let entry = ConfigEntry::read(format, snapshot, &path, before);
+            let is_stranded = |entry: &ConfigEntry<T>| entry.is_unreadable() && entry.value().is_some();
+            next.stranded += usize::from(is_stranded(&entry));
+            next.stranded -= usize::from(before.is_some_and(is_stranded));
             match entry.status() {
                 ConfigStatus::Missing => next.entries.remove(&path),
                 _ => next.entries.insert(entry),
             }
         }
-        Self { exists: snapshot.get(&self.path).is_some(), stale: snapshot.is_stale(), ..next }
+        let stale = snapshot.is_stale() || next.stranded > 0;
+        Self { exists: snapshot.get(&self.path).is_some(), hidden: None, stale, ..next }
     }
 }
 
@@ -106,9 +122,9 @@ impl<T> FolderState<T> {
         self.entries().filter_map(|entry| Some((entry.name(), entry.value()?)))
     }
 
-    /// The error of every child that is invalid or unreadable.
+    /// The error of the folder if it is unreadable, and of every child that is invalid or unreadable.
     pub fn errors(&self) -> impl Iterator<Item = &Error> {
-        self.entries().filter_map(ConfigEntry::error)
+        self.hidden.iter().chain(self.entries().filter_map(ConfigEntry::error))
     }
 
     /// Whether the folder's own node exists.
@@ -124,7 +140,7 @@ impl<T> FolderState<T> {
 
 impl<T> Clone for FolderState<T> {
     fn clone(&self) -> Self {
-        Self { path: self.path.clone(), entries: self.entries.clone(), ..*self }
+        Self { path: self.path.clone(), entries: self.entries.clone(), hidden: self.hidden.clone(), ..*self }
     }
 }
 

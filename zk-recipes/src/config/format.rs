@@ -43,6 +43,19 @@ fn parse_text<T, E: Into<Cause>>(
     (!text.trim().is_empty()).then(|| parse(text.trim_end_matches('\n')).map_err(Into::into)).transpose()
 }
 
+/// Serde's messages quote a value that does not fit, and that may be a secret.
+#[cfg(any(feature = "json", feature = "toml"))]
+fn without_value(message: &str) -> String {
+    let quotes = ["invalid type: ", "invalid value: ", "unknown variant "];
+    match message.rsplit_once(", expected ") {
+        Some((found, expected)) if quotes.iter().any(|start| found.starts_with(start)) => {
+            let kind = found.split(['"', '`']).next().unwrap_or_default();
+            format!("{}, expected {expected}", kind.trim_end())
+        }
+        _ => message.to_owned(),
+    }
+}
+
 /// Plain text, such as `8080` or `true`, through [`FromStr`] and [`Display`]. White space around it is dropped.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Text;
@@ -73,7 +86,7 @@ impl<T: serde::de::DeserializeOwned> Decode<T> for Json {
                 match line.and_then(|line| line.as_bytes().get(error.column().saturating_sub(1))) {
                     Some(b'/' | b'#') if error.is_syntax() => format!("{error}; JSON has no comments"),
                     _ if error.is_syntax() => format!("{error}; this is not valid JSON"),
-                    _ => error.to_string(),
+                    _ => without_value(&error.to_string()),
                 }
             })
         })
@@ -98,8 +111,10 @@ impl<T: serde::de::DeserializeOwned> Decode<T> for Toml {
         parse_text(data, |text| {
             // The error's own text quotes the whole line, which may hold a secret.
             toml::from_str(text).map_err(|error| match error.span().and_then(|span| text.get(..span.start)) {
-                Some(before) => format!("{} at line {}", error.message(), before.matches('\n').count() + 1),
-                None => error.message().to_owned(),
+                Some(before) => {
+                    format!("{} at line {}", without_value(error.message()), before.matches('\n').count() + 1)
+                }
+                None => without_value(error.message()),
             })
         })
     }
@@ -108,7 +123,9 @@ impl<T: serde::de::DeserializeOwned> Decode<T> for Toml {
 #[cfg(feature = "toml")]
 impl<T: serde::Serialize> Encode<T> for Toml {
     fn encode(&self, value: &T) -> Result<Vec<u8>, Cause> {
-        Ok(toml::to_string(value)?.into_bytes())
+        // A table without entries is a value, which an empty node is not.
+        let text = toml::to_string(value)?;
+        Ok(if text.is_empty() { "# no entries\n".into() } else { text.into_bytes() })
     }
 }
 

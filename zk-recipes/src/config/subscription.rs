@@ -10,7 +10,7 @@ use futures::stream::{self, BoxStream, Stream, StreamExt};
 use tokio::sync::watch;
 use zk_client::ErrorKind;
 
-use crate::{Cache, CacheEvent, Error, Result, Snapshot};
+use crate::{Cache, Error, Result, Snapshot};
 
 struct Decoded<S> {
     state: S,
@@ -25,13 +25,6 @@ pub(super) struct Subscription<S> {
     pub(super) cache: Cache,
     decoded: watch::Receiver<Decoded<S>>,
     seen: u64,
-}
-
-/// The paths whose config entries differ between two snapshots.
-pub(super) fn changed_paths(old: &Snapshot, new: &Snapshot) -> BTreeSet<String> {
-    let events = new.changes_since(old);
-    let cleared = old.unreadable().map(|(path, _)| path).filter(|path| new.why_unreadable(path).is_none());
-    events.iter().filter_map(CacheEvent::path).chain(cleared).map(str::to_owned).collect()
 }
 
 impl<S: Clone + Send + Sync + 'static> Subscription<S> {
@@ -49,7 +42,7 @@ impl<S: Clone + Send + Sync + 'static> Subscription<S> {
         // It ends with the cache, which it does not keep alive.
         tokio::spawn(async move {
             while let Some(snapshot) = snapshots.next().await {
-                if let Some(changed) = next(&state, &snapshot, changed_paths(&known, &snapshot)) {
+                if let Some(changed) = next(&state, &snapshot, snapshot.paths_changed_since(&known)) {
                     (state, revision) = (changed, revision + 1);
                 }
                 sender.send_replace(Decoded { state: state.clone(), revision, serial: snapshot.serial() });
@@ -61,6 +54,11 @@ impl<S: Clone + Send + Sync + 'static> Subscription<S> {
 
     pub(super) fn state(&self) -> S {
         self.decoded.borrow().state.clone()
+    }
+
+    /// The task ends before the cache only if a value's destructor panics.
+    pub(super) fn is_cut_off(&self) -> bool {
+        self.cache.is_stale() || self.decoded.has_changed().is_err()
     }
 
     fn stopped(&self) -> Error {
@@ -117,9 +115,9 @@ macro_rules! subscription_methods {
     ($handle:ident, $state:ident) => {
         impl<T: Send + Sync + 'static> $handle<T> {
             /// Whether changes may be going unnoticed; see [`Cache::is_stale`](crate::Cache::is_stale).
-            /// It is also true while the subscribed path is unreadable.
+            /// It is also true while the subscribed path, or a child whose last value is served, is unreadable.
             pub fn is_stale(&self) -> bool {
-                self.0.cache.is_stale() || self.0.state().is_stale()
+                self.0.is_cut_off() || self.0.state().is_stale()
             }
 
             /// Waits for a state that this method has not returned yet: a write, good or bad, a deletion, or a

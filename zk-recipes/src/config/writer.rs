@@ -34,8 +34,10 @@ impl<T: 'static> ConfigWriter<T> {
 
     fn encode(&self, value: &T) -> Result<Vec<u8>> {
         let data = self.encoder.encode(value).map_err(|cause| invalid_data("encode", &self.path, &cause))?;
-        decode(&*self.decoder, &self.path, &data)?;
-        Ok(data)
+        match decode(&*self.decoder, &self.path, &data)? {
+            Some(_) => Ok(data),
+            None => Err(invalid_data("encode", &self.path, &"the value would be read as empty".into())),
+        }
     }
 
     /// Creates the node, and its parents if needed. Fails with `NodeExists` if it is there.

@@ -40,3 +40,31 @@ fn toml_reads_as_editors_save_it_and_errors_name_the_line_without_quoting_it() {
         Decode::<Table>::decode(&format::Toml, b"a = 'x'\npassword = 'hunter2").unwrap_err().to_string();
     assert!(error.contains("line 2") && !error.contains("hunter2"), "{error}");
 }
+
+#[cfg(all(feature = "json", feature = "toml"))]
+#[test]
+fn a_value_of_the_wrong_type_is_not_quoted() {
+    fn causes<T: serde::de::DeserializeOwned + Debug>(json: &str, toml: &str) -> [String; 2] {
+        let (json, toml) = (format!("{{\"key\": {json}}}"), format!("key = {toml}"));
+        let results: [Result<Option<std::collections::BTreeMap<String, T>>, _>; 2] =
+            [format::Json.decode(json.as_bytes()), format::Toml.decode(toml.as_bytes())];
+        results.map(|result| result.unwrap_err().to_string())
+    }
+    let tricky = r#""`, expected 4711""#;
+    for (causes, start) in [
+        (causes::<u32>(tricky, tricky), "invalid type: string, expected u32 at line 1"),
+        (causes::<String>("4711", "4711"), "invalid type: integer, expected a string at line 1"),
+        (causes::<u8>("4711", "4711"), "invalid value: integer, expected u8 at line 1"),
+        (causes::<Result<u8, u8>>(r#"{"4711": 1}"#, "{ 4711 = 1 }"), "unknown variant, expected `Ok` or"),
+    ] {
+        assert!(causes.iter().all(|cause| cause.starts_with(start) && !cause.contains("4711")), "{causes:?}");
+    }
+}
+
+#[cfg(feature = "toml")]
+#[test]
+fn a_toml_table_without_entries_reads_back() {
+    let table = std::collections::BTreeMap::<String, u32>::new();
+    let data = format::Encode::encode(&format::Toml, &table).unwrap();
+    assert_eq!(format::Toml.decode(&data).unwrap(), Some(table));
+}

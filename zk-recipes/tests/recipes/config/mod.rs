@@ -150,6 +150,7 @@ async fn values_that_become_unreadable_are_kept_and_marked() {
     set_readable(&client, "/limits", false).await;
     let state = soon(folder.changed()).await.unwrap();
     assert_eq!((values(&state), state.is_stale()), (vec![("a", 1), ("b", 2)], true));
+    assert_eq!(state.errors().next().unwrap().client_error().unwrap().path(), Some("/limits"));
     for path in ["/limits/a", "/limits/b"] {
         client.delete().for_path(path).await.unwrap();
     }
@@ -179,4 +180,59 @@ async fn typed_writes_check_the_version_and_the_value() {
     futures::future::try_join_all(std::iter::repeat_n(writer, 5).map(add_one)).await.unwrap();
     config.sync().await.unwrap();
     assert_eq!(value(&config), Some(8));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_value_that_would_be_read_as_empty_is_not_written() {
+    let fixture = Fixture::in_memory().await;
+    let client = fixture.client().await;
+    let writer = ConfigWriter::<String>::new(&client, "/host", Text).unwrap();
+    writer.create(&"db1".into()).await.unwrap();
+    for blank in ["", " \n"] {
+        assert!(writer.overwrite(&blank.into()).await.unwrap_err().to_string().contains("empty"));
+    }
+    assert_eq!(client.get_data().for_path("/host").await.unwrap().data, "db1");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_folder_is_stale_while_it_serves_a_value_that_it_cannot_follow() {
+    let fixture = Fixture::in_memory().await;
+    let client = fixture.client().await;
+    put(&client, "/limits/a", "1").await;
+    put(&client, "/limits/never-read", "2").await;
+    set_readable(&client, "/limits/never-read", false).await;
+    let mut folder = ConfigFolder::<u32>::subscribe(&client, "/limits", Text).await.unwrap();
+    assert!(!folder.is_stale());
+    set_readable(&client, "/limits/a", false).await;
+    put(&client, "/limits/a", "3").await;
+    let state = soon(folder.changed()).await.unwrap();
+    assert_eq!((values(&state), state.is_stale(), folder.is_stale()), (vec![("a", 1)], true, true));
+    set_readable(&client, "/limits/a", true).await;
+    let state = soon(folder.changed()).await.unwrap();
+    assert_eq!((values(&state), state.is_stale(), folder.is_stale()), (vec![("a", 3)], false, false));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_panic_in_a_cause_or_a_destructor_never_leaves_an_old_value_as_fresh() {
+    #[derive(Debug, thiserror::Error)]
+    #[error("{}", self.0[0])]
+    struct Unprintable(Vec<String>);
+
+    struct Fragile(u32);
+    impl Drop for Fragile {
+        fn drop(&mut self) {
+            assert!(self.0 != 1 || std::thread::panicking(), "a faulty destructor");
+        }
+    }
+
+    let fixture = Fixture::in_memory().await;
+    let client = fixture.client().await;
+    put(&client, "/limit", "1").await;
+    let decoder = format::from_text(|text| text.parse().map(Fragile).map_err(|_| Unprintable(Vec::new())));
+    let config = Config::subscribe(&client, "/limit", decoder).await.unwrap();
+    put(&client, "/limit", "bad").await;
+    let _ = config.sync().await;
+    assert!(config.state().error().unwrap().to_string().contains("panicked"));
+    put(&client, "/limit", "2").await;
+    eventually("the config is stale", async || config.is_stale()).await;
 }
