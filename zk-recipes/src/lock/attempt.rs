@@ -129,7 +129,10 @@ impl Arrival {
             );
             return Err(failure("acquire", &directory.path, ErrorKind::InvalidData(problem)).into());
         }
-        if listed.as_ref().is_some_and(|listed| !listed.contains(&own)) {
+        // A directory that is younger than the node has replaced the one that the node's counter is from.
+        if sight.directory_czxid > contender.czxid
+            || listed.as_ref().is_some_and(|listed| !listed.contains(&own))
+        {
             return Err(Setback::Displaced);
         }
         let is_first = listed.as_ref().is_some_and(|listed| !listed.iter().any(|other| other.blocks(&own)));

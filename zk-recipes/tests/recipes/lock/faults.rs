@@ -295,3 +295,54 @@ async fn after_a_reconnect_a_waiter_does_not_act_on_half_of_the_missed_events() 
     drop(usurper);
     drop(waiter.granted().await);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_node_of_a_deleted_directory_says_nothing_about_the_new_one() {
+    for is_stat_lost in [false, true] {
+        let fixture = Fixture::in_memory().await;
+        let (client, proxy) = fixture.proxied_client().await;
+        let operator = fixture.client().await;
+        let _old_holder = take(&mutex(&operator)).await;
+        // Behind eight of its client's own, a waiter only asks for the directory's stat.
+        let mut idle: Vec<_> = (0..8).map(|_| mutex(&client).acquire()).collect();
+        for waiter in &mut idle {
+            assert!(tokio::time::timeout(A_WHILE, waiter).await.is_err());
+        }
+        let lost = is_stat_lost.then(|| proxy.lose_reply(Match::op(testkit::OpCode::Exists)));
+        let mut late = mutex(&client).acquire();
+        assert!(poll!(&mut late).is_pending());
+        sleep(Duration::from_secs(1)).await;
+        assert!(fixture.ephemerals().await.len() == 10 && lost.is_none_or(|lost| lost.has_fired()));
+
+        // In the new directory, a rival gets the counter that `late` had in the old one.
+        operator.delete().deleting_children_if_needed().for_path(PATH).await.unwrap();
+        let holder = take(&mutex(&operator)).await;
+        for _ in 0..7 {
+            assert!(is_busy(&mutex(&operator)).await);
+        }
+        let ours = Waiter::queue(&mutex(&client)).await;
+        ours.assert_waits().await;
+        let rival = Waiter::queue(&mutex(&operator)).await;
+        assert!(rival.node.ends_with("09"));
+        assert!(tokio::time::timeout(Duration::from_secs(1), &mut late).await.is_err());
+        drop(holder);
+        drop(ours.granted().await);
+        let rival = rival.granted().await;
+        assert!(tokio::time::timeout(SESSION_TIMEOUT, &mut late).await.is_err(), "two hold the lock");
+        drop(rival);
+        assert!(soon(late).await.unwrap().is_held());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_multi_lock_survives_a_lost_reply_while_it_makes_sure_of_an_early_member() {
+    let fixture = Fixture::in_memory().await;
+    let (client, proxy) = fixture.proxied_client().await;
+    let last = zk_recipes::InterProcessMutex::new(&fixture.client().await, "/locks/b").unwrap();
+    let guard = take(&last).await;
+    let waiter = Waiter::queue(&Kind::Multi.lock(&client)).await;
+    sleep(Duration::from_secs(1)).await;
+    let lost = proxy.lose_reply(Match::op(testkit::OpCode::Multi).under(fixture.server_path(PATH)));
+    drop(guard);
+    assert!(waiter.granted().await.is_held() && lost.has_fired());
+}
