@@ -115,13 +115,12 @@ impl Line {
         self.covered = self.covered.max(Some(up_to));
     }
 
-    /// A listing speaks only for what is ahead of a member that it shows.
+    /// A listing replaces the picture, and speaks only for what is ahead of a member that it shows.
     pub(super) fn on_listing(&mut self, listed: Vec<Rank>) {
         self.listed = listed.len();
         let shown = listed.iter().filter(|rank| self.members.contains_key(rank));
         let Some(up_to) = shown.map(|rank| rank.sequence).max() else { return };
-        self.others.all.retain(|other| other.sequence > up_to);
-        self.others.exclusive.retain(|other| other.sequence > up_to);
+        (self.others, self.covered) = Default::default();
         self.learn(listed.into_iter(), up_to);
         self.lookouts.retain(|other, _| self.others.all.contains(other));
     }

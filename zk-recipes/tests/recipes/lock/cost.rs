@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 use zk_client::Client;
 use zk_recipes::{InterProcessMultiLock, InterProcessMutex, Lock};
 
-use super::{KINDS, PATH, Waiter, live_tasks, mutex, take};
+use super::{KINDS, PATH, Waiter, live_tasks, mutex, read_write, take};
 
 const ROUND_TRIP: Duration = Duration::from_millis(10);
 
@@ -201,4 +201,26 @@ async fn ten_thousand_held_locks_cost_only_the_sessions_heartbeat() {
     sleep(Duration::from_secs(1)).await;
     fixture.assert_no_leaks().await;
     assert_eq!(live_tasks(), tasks);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_is_quiet_after_a_crowd_behind_it_has_gone() {
+    let fixture = Fixture::in_memory().await;
+    let (client, proxy) = delayed(&fixture).await;
+    let other = fixture.client().await;
+    let guard = take(read_write(&other).write_lock()).await;
+    let ahead = Waiter::queue(read_write(&other).write_lock()).await;
+    let waiter = Waiter::queue(read_write(&client).write_lock()).await;
+    let crowd: Vec<_> = (0..100).map(|_| tokio::spawn(read_write(&other).read_lock().acquire())).collect();
+    sleep(ROUND_TRIP).await;
+    assert!(read_write(&client).read_lock().acquire_timeout(ROUND_TRIP * 5).await.unwrap().is_none());
+    crowd.iter().for_each(|reader| reader.abort());
+    sleep(ROUND_TRIP).await;
+    ahead.cancel().await;
+    sleep(ROUND_TRIP * 5).await;
+    proxy.clear_log();
+    sleep(ROUND_TRIP * 50).await;
+    assert_eq!(proxy.count(ours(&fixture)), 0);
+    drop(guard);
+    drop(waiter.granted().await);
 }
