@@ -227,7 +227,7 @@ impl ClientBuilder {
         let (commands, inbox) = mpsc::unbounded_channel();
         let (cleanups, janitor) = Cleanups::new();
         let connector = Connector::new(hosts, self.network, self.credentials, self.sasl);
-        let shared = Arc::new(Shared::new(self.settings, connector, cleanups, commands));
+        let shared = Arc::new(Shared::new(self.settings, runtime.clone(), connector, cleanups, commands));
         runtime.spawn(driver::Driver::new(shared.clone(), inbox).run());
         runtime.spawn(janitor.run(shared.clone()));
         let client = Client(Arc::new(View {

@@ -167,6 +167,12 @@ impl Client {
         extension.clone().downcast().unwrap_or_default()
     }
 
+    /// The runtime that the client was built on. A recipe's task that serves several callers belongs there,
+    /// since the runtime of any one caller may stop or stand still.
+    pub fn runtime(&self) -> &tokio::runtime::Handle {
+        &self.shared().runtime
+    }
+
     /// Whether both handles are views of one client.
     pub fn shares_session_with(&self, other: &Self) -> bool {
         Arc::ptr_eq(self.shared(), other.shared())

@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
 
@@ -51,6 +52,7 @@ pub(crate) enum Command {
 
 pub(crate) struct Shared {
     pub(crate) settings: Settings,
+    pub(crate) runtime: Handle,
     pub(crate) connector: Connector,
     pub(crate) clock: Arc<Clock>,
     pub(crate) status: StatusBoard,
@@ -73,12 +75,14 @@ pub(crate) struct Shared {
 impl Shared {
     pub(crate) fn new(
         settings: Settings,
+        runtime: Handle,
         connector: Connector,
         cleanups: Cleanups,
         commands: mpsc::UnboundedSender<Command>,
     ) -> Self {
         let seed = settings.seed.unwrap_or_else(|| uuid::Uuid::new_v4().as_u64_pair().0);
         Self {
+            runtime,
             connector,
             clock: Arc::new(Clock::new()),
             status: StatusBoard::new(),

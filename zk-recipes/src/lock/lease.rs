@@ -61,7 +61,7 @@ pub enum LockLost {
     /// The client was closed.
     #[error("the client was closed")]
     Closed,
-    /// The holder's node can no longer be watched: reading it was refused, or the runtime has shut down.
+    /// The holder's node can no longer be watched: reading it was refused, or the client's runtime has shut down.
     #[error("its node can no longer be watched")]
     Unwatched,
     /// The guard was released or dropped.

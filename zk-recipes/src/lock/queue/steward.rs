@@ -81,7 +81,7 @@ impl Steward {
             events: FuturesUnordered::new(),
             surveyed_on: 0,
         };
-        tokio::spawn(steward.run(inbox));
+        directory.client.runtime().spawn(steward.run(inbox));
         sender
     }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use testkit::{FaultProxy, Fixture, Match, SESSION_TIMEOUT, eventually, soon};
+use tokio::runtime::Runtime;
 use tokio::time::{Instant, sleep};
 use zk_client::{Client, ErrorKind};
 use zk_recipes::{Lock, LockGuard, LockLost};
@@ -251,13 +252,37 @@ async fn a_released_holders_transaction_never_commits_after_the_next_holder_star
     }
 }
 
+/// Runs `future` on a runtime of its own, which then stands still.
+async fn on_another_runtime<T: Send + 'static>(
+    future: impl Future<Output = T> + Send + 'static,
+) -> (T, Runtime) {
+    let run = || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        (runtime.block_on(future), runtime)
+    };
+    tokio::task::spawn_blocking(run).await.unwrap()
+}
+
 #[tokio::test]
-async fn a_guard_is_lost_when_the_runtime_that_watches_it_goes_away() {
+async fn a_lock_does_not_depend_on_the_runtime_that_acquired_it() {
     let fixture = Fixture::start().await;
-    let acquire = mutex(&fixture.client().await).acquire();
-    let on_its_own =
-        || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(acquire);
-    let guard = tokio::task::spawn_blocking(on_its_own).await.unwrap().unwrap();
-    assert_eq!(guard.lost().now_or_never(), Some(LockLost::Unwatched));
-    assert_eq!(fixture.ephemerals().await, [guard.node_path()]);
+    let client = fixture.client().await;
+    let (guard, idle) = on_another_runtime(mutex(&client).acquire()).await;
+    let waiter = Waiter::queue(&mutex(&client)).await;
+    waiter.assert_waits().await;
+    drop(guard.unwrap());
+    let next = waiter.granted().await;
+    idle.shutdown_background();
+    next.release().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_guard_is_lost_when_its_clients_runtime_goes_away() {
+    let fixture = Fixture::start().await;
+    let builder = fixture.builder();
+    let (guard, runtime) =
+        on_another_runtime(async { take(&mutex(&builder.connect().await.unwrap())).await }).await;
+    assert!(guard.is_held());
+    tokio::task::spawn_blocking(|| drop(runtime)).await.unwrap();
+    assert!(!guard.is_held() && guard.lost().now_or_never().is_some());
 }
