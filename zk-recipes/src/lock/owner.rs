@@ -31,14 +31,30 @@ impl Holds {
     }
 }
 
-/// Locked for the length of an acquire, so that an owner's calls share one node and never queue behind each other.
-type Entry = Arc<tokio::sync::Mutex<Holds>>;
+#[derive(Debug, Default)]
+struct Entry {
+    holds: Mutex<Holds>,
+    /// Locked while a node is taken, so that an owner's calls share it and never queue behind each other.
+    taking: tokio::sync::Mutex<()>,
+}
+
+impl Entry {
+    /// What re-entry gives, if the owner has this part already.
+    fn held(&self, part: &Part) -> Option<Result<Arc<Hold>>> {
+        let hold = self.holds.lock().slot(part).upgrade()?;
+        Some(hold.grant.check().map(|()| hold))
+    }
+
+    fn note(&self, hold: &Arc<Hold>) {
+        *self.holds.lock().slot(&hold.part) = Arc::downgrade(hold);
+    }
+}
 
 /// The identity under which locks are re-entered; see [`Lock::acquire_as`](crate::Lock::acquire_as).
 ///
 /// Clones are the same owner, and all who have one are inside its locks together. It holds no lock by itself.
 #[derive(Clone, Default)]
-pub struct Owner(Arc<Mutex<HashMap<DirectoryId, Entry>>>);
+pub struct Owner(Arc<Mutex<HashMap<DirectoryId, Arc<Entry>>>>);
 
 impl Owner {
     /// An owner that holds nothing yet.
@@ -47,18 +63,18 @@ impl Owner {
     }
 
     pub(super) fn holding(hold: &Arc<Hold>) -> Self {
-        let (owner, mut holds) = (Self::new(), Holds::default());
+        let owner = Self::new();
         if matches!(hold.part, Part::Place(_)) && hold.grant.rest.is_empty() {
-            *holds.slot(&hold.part) = Arc::downgrade(hold);
-            owner.0.lock().insert(hold.part.home().identity(), Arc::new(holds.into()));
+            owner.entry(hold.part.home()).note(hold);
         }
         owner
     }
 
-    fn entry(&self, directory: &Directory) -> Entry {
+    fn entry(&self, directory: &Directory) -> Arc<Entry> {
         let mut entries = self.0.lock();
         if entries.len() == entries.capacity() {
-            entries.retain(|_, entry| Arc::get_mut(entry).is_none_or(|holds| !holds.get_mut().is_empty()));
+            entries
+                .retain(|_, entry| Arc::get_mut(entry).is_none_or(|entry| !entry.holds.get_mut().is_empty()));
             let kept = entries.len();
             entries.reserve(kept);
         }
@@ -77,25 +93,29 @@ impl Owner {
             return refuse("semaphores and multi-locks are not re-entrant, so they take no owner");
         };
         let entry = self.entry(home);
-        let mut holds = match entry.try_lock() {
-            Ok(holds) => holds,
-            Err(_) if patience == Patience::Wait => entry.lock().await,
+        if let Some(held) = entry.held(part) {
+            return held.map(Some);
+        }
+        let _taking = match entry.taking.try_lock() {
+            Ok(taking) => taking,
+            Err(_) if patience == Patience::Wait => entry.taking.lock().await,
             Err(_) => return Ok(None),
         };
-        if let Some(hold) = holds.slot(part).upgrade() {
-            return hold.grant.check().map(|()| Some(hold));
+        if let Some(held) = entry.held(part) {
+            return held.map(Some);
         }
-        let hold = match holds.exclusive.upgrade() {
+        let exclusive = entry.holds.lock().exclusive.upgrade();
+        let hold = match exclusive {
             Some(write) if matches!(&write.part, Part::Place(held) if held.role == Role::Writer) => {
                 Some(read_beside(&write, place).await?)
             }
             Some(_) => return refuse("the owner holds a mutex at this path, and would wait for itself"),
-            None if holds.read.strong_count() > 0 => {
+            None if entry.holds.lock().read.strong_count() > 0 => {
                 return refuse("a read lock cannot be upgraded; release it, and then take the write lock");
             }
             None => attempt::acquire(home, parts, patience).await?,
         };
-        Ok(hold.map(Arc::new).inspect(|hold| *holds.slot(part) = Arc::downgrade(hold)))
+        Ok(hold.map(Arc::new).inspect(|hold| entry.note(hold)))
     }
 }
 

@@ -119,3 +119,17 @@ async fn an_owner_reads_under_its_write_lock_and_cannot_upgrade() {
     drop(again);
     drop(writer.granted().await);
 }
+
+#[tokio::test]
+async fn an_owner_re_enters_at_once_while_another_of_its_calls_is_under_way() {
+    let fixture = Fixture::start().await;
+    let (client, proxy) = fixture.proxied_client().await;
+    let lock = read_write(&client);
+    let write = take(lock.write_lock()).await;
+    let create = proxy.hold_request(Match::create());
+    let read = tokio::spawn(lock.read_lock().acquire_as(&write.owner()));
+    soon(create.fired()).await;
+    assert!(lock.write_lock().try_acquire_as(&write.owner()).await.unwrap().is_some());
+    create.release();
+    assert!(soon(read).await.unwrap().unwrap().is_held());
+}
