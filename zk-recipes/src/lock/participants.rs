@@ -3,7 +3,7 @@
 use zk_client::{Client, ErrorCode, NodeData, SessionId, path};
 
 use super::attempt::Part;
-use super::permits::Layout;
+use super::permits::{Layout, taken_together};
 use super::queue::{Directory, Rank, counter};
 use crate::steps::tolerate;
 use crate::{Lock, Result};
@@ -73,14 +73,15 @@ async fn queue(client: &Client, directory: &Directory) -> Result<Vec<Participant
     Ok(found.into_iter().map(judge).collect())
 }
 
-/// Leases beyond the limit are those of the waiter at the gate, which is listed once, as a waiter.
+/// If there are too many leases, the newest are those of the waiter at the gate, which is listed once, as a waiter.
 async fn semaphore(client: &Client, layout: &Layout, is_shared: bool) -> Result<Vec<Participant>> {
     let leases = read(client, &layout.leases, |name| Some(counter(name).map(|(_, number)| number)));
     let limit = async { Ok(layout.limit(client).await?) };
     let (mut leases, waiters, limit) =
         futures::try_join!(leases, queue(client, &layout.gate.directory), limit)?;
-    if !waiters.is_empty() {
-        leases.truncate(limit);
+    if !waiters.is_empty() && leases.len() > limit {
+        let asked = leases.last().map_or(0, |(_, newest)| taken_together(&newest.node_path));
+        leases.truncate(leases.len().saturating_sub(asked));
     }
     let waiters = waiters.into_iter().map(|waiter| Participant { is_holder: false, ..waiter });
     let all = leases.into_iter().map(|(_, holder)| holder).chain(waiters);

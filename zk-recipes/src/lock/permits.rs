@@ -21,6 +21,9 @@ const LEASE_MARKER: &str = "lease-";
 /// Goes before the marker, where Curator ignores it, with a fixed limit after it.
 const LIMIT_TAG: &str = "max";
 
+/// Goes there too, with the number of leases that are taken together, if there are several.
+const COUNT_TAG: &str = "of";
+
 /// How long a caller who does not wait gives others to get through the gate, while there is room behind it.
 const GATE_GRACE: Duration = Duration::from_secs(1);
 
@@ -71,10 +74,15 @@ fn shared_limit(path: &str, data: &[u8]) -> Result<usize> {
     Ok(usize::try_from(i32::from_be_bytes(crate::value::number_bytes(path, data)?)).unwrap_or(0))
 }
 
-/// The fixed limit that the creator of a lease went by, if its name says.
-fn tagged_limit(name: &str) -> Option<usize> {
-    let tagged = counter(name)?.0.strip_suffix(LEASE_MARKER)?.strip_suffix('-')?;
-    tagged.rsplit_once(LIMIT_TAG)?.1.parse().ok()
+/// The number after `tag` in the name of a lease. No tag can be part of a UUID.
+fn tagged(name: &str, tag: &str) -> Option<usize> {
+    let tags = counter(name)?.0.strip_suffix(LEASE_MARKER)?;
+    tags.rsplit('-').find_map(|part| part.strip_prefix(tag)?.parse().ok())
+}
+
+/// How many leases were asked for together with this one.
+pub(super) fn taken_together(name: &str) -> usize {
+    tagged(name, COUNT_TAG).unwrap_or(1)
 }
 
 impl Layout {
@@ -122,7 +130,8 @@ impl Layout {
             return Err(Setback::Displaced);
         }
         if self.limit == Limit::Fixed(limit)
-            && let Some(theirs) = present.iter().filter_map(|name| tagged_limit(name)).find(|of| *of != limit)
+            && let Some(theirs) =
+                present.iter().filter_map(|name| tagged(name, LIMIT_TAG)).find(|of| *of != limit)
         {
             let problem = format!(
                 "the limit is {limit} here, but {theirs} for another client that has a lease; \
@@ -142,10 +151,13 @@ fn admitted(mut leases: Vec<Contender>, sight: &Sight) -> Vec<Contender> {
 impl Permits {
     fn entrance(&self, round: &Round<'_>) -> Result<Entrance> {
         let layout = &self.layout;
-        let marker = match layout.limit {
+        let mut marker = match layout.limit {
             Limit::Fixed(limit) => format!("{LIMIT_TAG}{limit}-{LEASE_MARKER}"),
             Limit::Shared(_) => LEASE_MARKER.to_owned(),
         };
+        if self.count > 1 {
+            marker = format!("{COUNT_TAG}{}-{marker}", self.count);
+        }
         Entrance::new(&layout.leases, &marker, &layout.gate.data, self.count, round.session)
     }
 

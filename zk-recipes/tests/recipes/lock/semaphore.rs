@@ -169,3 +169,20 @@ async fn the_semaphore_mutex_has_growing_tokens() {
     drop(first);
     assert!(waiter.granted().await.fencing_token() > token);
 }
+
+#[tokio::test]
+async fn the_leases_that_a_waiter_has_asked_for_are_not_listed_as_held() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    let count = SharedCount::start(&client, "/limit", 3).await.unwrap();
+    let lock = InterProcessSemaphore::with_shared_count(&client, PATH, "/limit").unwrap();
+    let held = take(&lock.leases(2).unwrap()).await;
+    let _waiter = Waiter::queue(&lock.leases(3).unwrap()).await;
+    eventually("it has asked", async || fixture.ephemerals().await.len() == 6).await;
+    for limit in [3, 1] {
+        count.set(limit).await.unwrap();
+        let participants = lock.participants().await.unwrap();
+        let holders = participants.iter().filter(|one| one.is_holder).map(|one| one.node_path.as_str());
+        assert_eq!(holders.collect::<Vec<_>>(), held.node_paths().collect::<Vec<_>>());
+    }
+}
