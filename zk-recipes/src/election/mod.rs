@@ -9,7 +9,7 @@ pub use observer::LeaderStream;
 use zk_client::Client;
 
 use crate::lock::{Role, deref_to};
-use crate::{Acquire, Error, Lease, Lock, LockGuard, Participant, Result};
+use crate::{Acquire, Error, Lease, Lock, LockGuard, LockLost, Participant, Result};
 
 /// Being the leader: the guard of a lock, with its lease, its fencing token and its signal of loss.
 /// Dropping it resigns.
@@ -92,7 +92,10 @@ impl Election {
                 match lock.acquire_patiently().await?.run(&mut task).await {
                     Ok(ControlFlow::Break(result)) => return Ok(result),
                     Ok(ControlFlow::Continue(())) => {}
-                    Err(Error::LockLost { path, reason }) => tracing::warn!(path, %reason, "leadership lost"),
+                    // A node that may not be read would end every later term too.
+                    Err(Error::LockLost { path, reason }) if reason != LockLost::Unwatched => {
+                        tracing::warn!(path, %reason, "leadership lost");
+                    }
                     Err(error) => return Err(error),
                 }
             }

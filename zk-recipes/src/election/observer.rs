@@ -15,12 +15,13 @@ use crate::steps::tolerate;
 ///
 /// It reads when it is polled, so a slow reader skips to the current leader. It says nothing during an outage,
 /// and catches up afterwards. It ends when the client closes, or after an error such as a refused read.
-/// Dropping it removes its watch.
+/// It keeps the client open. Dropping it removes its watch.
 #[must_use = "streams do nothing unless polled"]
 pub struct LeaderStream(BoxStream<'static, crate::Result<Option<Participant>>>);
 
 struct Observer {
     client: Client,
+    _keeps_open: Client,
     path: String,
     /// What was reported last, and the watch for its end.
     last: Option<(Option<Participant>, Watch)>,
@@ -63,7 +64,12 @@ impl Observer {
 
 impl LeaderStream {
     pub(super) fn new(client: &Client, path: &str) -> Self {
-        let observer = Observer { client: patient(client), path: path.to_owned(), last: None };
+        let observer = Observer {
+            client: patient(client),
+            _keeps_open: client.clone(),
+            path: path.to_owned(),
+            last: None,
+        };
         let changes = stream::unfold(Some(observer), |observer| async {
             let mut observer = observer?;
             match observer.next_change().await {

@@ -9,7 +9,7 @@ use testkit::{Fixture, Match, SESSION_TIMEOUT, eventually, soon};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
-use zk_client::Client;
+use zk_client::{Acl, Client, Perms};
 use zk_recipes::{Election, LeaderLatch, LeaderSelector, LeaderStream, Leadership, LockLost};
 
 use crate::lock::A_WHILE;
@@ -163,6 +163,25 @@ async fn a_repeating_task_and_an_observer_outlast_a_long_outage_and_end_with_the
     client.close().await;
     assert!(soon(task).await.unwrap().unwrap_err().client_error().unwrap().is_closed());
     assert!(soon(leaders.next()).await.is_none());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_repeating_task_that_may_not_watch_its_node_fails() {
+    let fixture = Fixture::in_memory().await;
+    let client = fixture.client().await;
+    client.create().for_path(PATH, "").await.unwrap();
+    let candidate = Layout::Latch.candidate(&client.with_default_acl([Acl::anyone(Perms::WRITE)]), "ann");
+    let error = soon(candidate.lead_repeatedly(|_| pending::<ControlFlow<()>>())).await.unwrap_err();
+    assert_eq!(error.lock_lost(), Some(LockLost::Unwatched));
+}
+
+#[tokio::test]
+async fn an_observer_keeps_its_client_open() {
+    let fixture = Fixture::start().await;
+    let mut leaders = Layout::Latch.candidate(&fixture.client().await, "").watch_leader();
+    assert_eq!(next_leader(&mut leaders).await, None);
+    let _leadership = Layout::Latch.candidate(&fixture.client().await, "ann").lead().await.unwrap();
+    assert_eq!(next_leader(&mut leaders).await.as_deref(), Some("ann"));
 }
 
 #[tokio::test]
