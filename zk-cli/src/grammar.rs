@@ -194,7 +194,12 @@ pub(crate) struct Lock {
 pub(crate) fn parse<T: Parser>(words: &[impl AsRef<OsStr>]) -> Outcome<T> {
     T::try_parse_from(words).map_err(|error| {
         let is_extra = matches!(error.kind(), ErrorKind::UnknownArgument | ErrorKind::InvalidSubcommand);
-        let mentions = |name: &str| words.iter().any(|word| word.as_ref().eq_ignore_ascii_case(name));
+        let names = words.iter().filter_map(|word| word.as_ref().to_str()?.split('=').next());
+        let mentions = |wanted: &str| names.clone().any(|name| name.eq_ignore_ascii_case(wanted));
+        // Data such as -hello reads as flags, and help would be a success that wrote nothing.
+        if error.kind() == ErrorKind::DisplayHelp && !["help", "-h", "--help"].into_iter().any(mentions) {
+            return Failure::misuse("an argument reads as flags; put -- before data that starts with a dash");
+        }
         if is_extra && ["addauth", "--auth", "--sasl"].into_iter().any(mentions) {
             return Failure::misuse(
                 "an argument is unexpected; put quotes around credentials that have spaces",

@@ -76,6 +76,11 @@ fn with_two_dashes(mut arguments: impl Iterator<Item = OsString>) -> Vec<OsStrin
     rewritten
 }
 
+/// A secret that was read from a file often brings the file's line end along. An empty one is none.
+fn credentials(text: &str) -> Option<&str> {
+    Some(text.trim_end_matches(['\r', '\n'])).filter(|text| !text.is_empty())
+}
+
 impl Options {
     pub(crate) fn from_arguments() -> Outcome<Self> {
         grammar::parse(&with_two_dashes(std::env::args_os()))
@@ -98,14 +103,14 @@ impl Options {
             .connection_timeout(self.connect_timeout)
             .session_timeout(self.session_timeout)
             .can_be_read_only(self.read_only);
-        for auth in self.auth.iter().filter(|auth| !auth.is_empty()) {
+        for auth in self.auth.iter().filter_map(|auth| credentials(auth)) {
             let parts =
                 auth.split_once(':').filter(|(scheme, secret)| *scheme != "digest" || secret.contains(':'));
             let (scheme, secret) =
                 parts.ok_or_else(|| Failure::misuse("write --auth digest:USER:PASSWORD"))?;
             builder = builder.authorization(scheme, secret);
         }
-        if let Some(login) = self.sasl.as_ref().filter(|login| !login.is_empty()) {
+        if let Some(login) = self.sasl.as_deref().and_then(credentials) {
             let (user, password) =
                 login.split_once(':').ok_or_else(|| Failure::misuse("write --sasl USER:PASSWORD"))?;
             builder = builder.sasl(DigestMd5::new(user, password));

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::time::Duration;
 
 use serde_json::json;
-use zk_client::{CreateMode, ErrorCode, ErrorKind};
+use zk_client::{Acl, CreateMode, ErrorCode, ErrorKind, Perms};
 
 use super::{Mode, Runner, definite};
 use crate::acl;
@@ -61,6 +61,12 @@ impl Runner {
 
     pub(super) async fn create(&mut self, arguments: Create) -> Outcome {
         let acl = arguments.acl.as_deref().map(acl::parse).transpose()?;
+        let allows_children = |acl: &Vec<Acl>| acl.iter().any(|entry| entry.perms.intersects(Perms::CREATE));
+        if arguments.parents && !acl.as_ref().is_none_or(allows_children) {
+            return Err(Failure::misuse(
+                "-p gives parents the same ACL, and this one allows no children; create the parents first",
+            ));
+        }
         let client = acl.map_or_else(|| self.client.clone(), |acl| self.client.with_default_acl(acl));
         let mut create = client.create().with_mode(arguments.mode());
         if arguments.parents {

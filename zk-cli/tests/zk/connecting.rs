@@ -38,6 +38,8 @@ async fn no_message_shows_a_password() {
         run(&fixture, "--auth hunter2 ls /").await,
         run(&fixture, "--auth digest:hunter2 ls /").await,
         run(&fixture, "--auth digest:u:my hunter2 ls /").await,
+        run(&fixture, "--auth=digest:u:my hunter2 ls /").await,
+        run(&fixture, "--sasl=u:my hunter2 ls /").await,
         run(&fixture, "--sasl hunter2 ls /").await,
         run(&fixture, "--sasl u:hunter2 ls /").await,
         run(&fixture, "--server u:hunter2@host ls /").await,
@@ -55,6 +57,18 @@ async fn a_sasl_login_can_come_from_the_environment() {
     let mut command = zk_at(&server.connect_string(), &["whoami"]);
     command.env("ZK_SASL", "bob:p:w");
     assert!(feed(command, "").await.text().contains("sasl: bob\n"));
+}
+
+#[tokio::test]
+async fn the_line_end_of_a_secrets_file_is_no_part_of_the_password() {
+    let server = TestServer::builder().sasl_user("bob", "pw").start().await.unwrap();
+    let owner = "digest:u:Jq7wMyA/w2Vd5WIDAKdu4OIIFEQ=:r";
+    feed(zk_at(&server.connect_string(), &["create", "/a", "mine", owner]), "").await.text();
+    for end in ["\n", "\r", "\r\n"] {
+        let mut command = zk_at(&server.connect_string(), &["get", "/a"]);
+        command.env("ZK_AUTH", format!("digest:u:p{end}")).env("ZK_SASL", format!("bob:pw{end}"));
+        assert_eq!(feed(command, "").await.text(), "mine");
+    }
 }
 
 #[tokio::test]
