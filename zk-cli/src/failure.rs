@@ -10,6 +10,18 @@ pub(crate) type Outcome<T = ()> = Result<T, Failure>;
 pub(crate) const FAILED: u8 = 1;
 pub(crate) const MISUSED: u8 = 2;
 
+pub(crate) const SIGINT: i32 = 2;
+pub(crate) const SIGPIPE: i32 = 13;
+
+/// Who knows of a Ctrl-C. A shell's script goes on unless it gets the signal, and its command dies of it.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Interrupt {
+    Delivered,
+    /// A lock's program had the terminal, so whoever ran `zk` was not told.
+    #[cfg(unix)]
+    Diverted,
+}
+
 pub(crate) fn warn(message: &str) {
     let _ = writeln!(io::stderr(), "zk: {}", escape(message.as_bytes(), &[]));
 }
@@ -17,12 +29,13 @@ pub(crate) fn warn(message: &str) {
 #[derive(Debug)]
 pub(crate) struct Failure {
     pub(crate) status: u8,
+    pub(crate) interrupt: Option<Interrupt>,
     message: Option<String>,
 }
 
 impl Failure {
     pub(crate) fn new(status: u8, message: impl Display) -> Self {
-        Self { status, message: Some(message.to_string()) }
+        Self { message: Some(message.to_string()), ..Self::silent(status) }
     }
 
     pub(crate) fn misuse(message: impl Display) -> Self {
@@ -30,12 +43,18 @@ impl Failure {
     }
 
     pub(crate) fn silent(status: u8) -> Self {
-        Self { status, message: None }
+        Self { status, interrupt: None, message: None }
     }
 
     /// The status that a shell gives a process which this signal ended.
     pub(crate) fn by_signal(signal: i32) -> Self {
-        Self::silent(128 | signal as u8)
+        let interrupt = (signal == SIGINT).then_some(Interrupt::Delivered);
+        Self { interrupt, ..Self::silent(128 | signal as u8) }
+    }
+
+    #[cfg(unix)]
+    pub(crate) fn diverted(self) -> Self {
+        Self { interrupt: self.interrupt.and(Some(Interrupt::Diverted)), ..self }
     }
 
     pub(crate) fn at_line(self, number: usize) -> Self {
@@ -52,7 +71,7 @@ impl Failure {
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
         match error.kind() {
-            io::ErrorKind::BrokenPipe => Self::by_signal(nix::libc::SIGPIPE),
+            io::ErrorKind::BrokenPipe => Self::by_signal(SIGPIPE),
             _ => Self::new(FAILED, error),
         }
     }

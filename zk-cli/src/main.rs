@@ -23,9 +23,11 @@ use grammar::Command;
 use options::Options;
 
 fn main() -> ExitCode {
-    Options::from_arguments()
-        .and_then(run)
-        .map_or_else(|failure| failure.report().into(), |()| ExitCode::SUCCESS)
+    let Err(failure) = Options::from_arguments().and_then(run) else { return ExitCode::SUCCESS };
+    if let Some(interrupt) = failure.interrupt {
+        signals::end_by(interrupt);
+    }
+    failure.report().into()
 }
 
 fn run(mut options: Options) -> Outcome {

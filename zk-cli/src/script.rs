@@ -4,11 +4,10 @@ use std::io::{self, BufRead, BufReader, Read};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use futures::{FutureExt, StreamExt};
-use nix::libc::{SIGINT, SIGPIPE};
 use tokio::sync::mpsc;
 
 use crate::commands::Runner;
-use crate::failure::{Failure, Outcome};
+use crate::failure::{Failure, Outcome, SIGINT, SIGPIPE};
 use crate::grammar::Command;
 use crate::line::Line;
 

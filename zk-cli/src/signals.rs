@@ -5,10 +5,13 @@ use std::io;
 use std::sync::{Arc, OnceLock};
 
 use nix::sys::signal::Signal::{self, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+use nix::sys::signal::killpg;
+use nix::unistd::getpgrp;
+use signal_hook::low_level::emulate_default_handler;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::broadcast;
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{Failure, Interrupt, Outcome};
 
 const CAUGHT: [Signal; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
 
@@ -24,6 +27,14 @@ fn ignores_hangups() -> bool {
     let mask =
         status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
     mask.is_some_and(|mask| mask & 1 << (SIGHUP as i32 - 1) != 0)
+}
+
+/// Ends this process by SIGINT.
+pub(crate) fn end_by(interrupt: Interrupt) {
+    if matches!(interrupt, Interrupt::Diverted) {
+        let _ = killpg(getpgrp(), SIGINT);
+    }
+    let _ = emulate_default_handler(SIGINT as i32);
 }
 
 impl Signals {
@@ -42,7 +53,7 @@ impl Signals {
                         termination.get_or_init(|| kind);
                     }
                     if sender.send(kind).is_err() {
-                        std::process::exit(Failure::by_signal(kind as i32).status.into());
+                        let _ = emulate_default_handler(kind as i32);
                     }
                 }
             });

@@ -1,12 +1,13 @@
 //! A program in a process group of its own, so that a signal reaches all that it has started.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, IsTerminal};
 use std::process::ExitStatus;
 
 use nix::sys::signal::{SigSet, SigmaskHow, Signal, killpg};
 use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp};
 use tokio::process::{Child, Command};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{self, SignalKind};
 
 use crate::failure::{Failure, Outcome};
 
@@ -16,27 +17,50 @@ const NOT_FOUND: u8 = 127;
 pub(super) struct Job {
     child: Child,
     group: Pid,
-    has_terminal: bool,
+    changes: unix::Signal,
+    wants_terminal: bool,
+    /// Set while the program has it.
+    terminal: Option<File>,
 }
 
 /// Makes `group` the one that reads the terminal and gets its Ctrl-C.
-fn give_terminal_to(group: Pid) -> nix::Result<()> {
+fn give(terminal: &File, group: Pid) -> nix::Result<()> {
     // Doing this from the background would otherwise stop the caller.
     let mask = SigSet::from(Signal::SIGTTOU).thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-    let given = tcsetpgrp(io::stdin(), group);
+    let given = tcsetpgrp(terminal, group);
     mask.thread_set_mask().and(given)
 }
 
 impl Job {
     pub(super) fn start(mut program: Command) -> Outcome<Self> {
+        let changes = unix::signal(SignalKind::child())?;
         let child = program.process_group(0).spawn().map_err(|cause| {
             let status = if cause.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { CANNOT_RUN };
             Failure::new(status, format!("cannot run {:?}: {cause}", program.as_std().get_program()))
         })?;
         let id = child.id().ok_or_else(|| io::Error::other("the command has no process id"))?;
         let group = Pid::from_raw(id.cast_signed());
-        let has_terminal = tcgetpgrp(io::stdin()) == Ok(getpgrp()) && give_terminal_to(group).is_ok();
-        Ok(Self { child, group, has_terminal })
+        // In a pipeline, a pager may need the terminal. Were it taken, the pager would stop, and `zk` with it.
+        let wants_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
+        let mut job = Self { child, group, changes, wants_terminal, terminal: None };
+        job.offer_terminal();
+        Ok(job)
+    }
+
+    /// A job that has the terminal is not left stopped, whether by Ctrl-Z or by reading before it had it:
+    /// no shell would take the terminal back.
+    fn offer_terminal(&mut self) {
+        if self.wants_terminal && self.terminal.is_none() {
+            let ours = File::open("/dev/tty").ok().filter(|terminal| tcgetpgrp(terminal) == Ok(getpgrp()));
+            self.terminal = ours.filter(|terminal| give(terminal, self.group).is_ok());
+        }
+        if self.has_terminal() {
+            let _ = killpg(self.group, Signal::SIGCONT);
+        }
+    }
+
+    pub(super) fn has_terminal(&self) -> bool {
+        self.terminal.is_some()
     }
 
     pub(super) fn group(&self) -> Pid {
@@ -48,18 +72,14 @@ impl Job {
         let _ = killpg(self.group, signal).and_then(|()| killpg(self.group, Signal::SIGCONT));
     }
 
-    /// A job that has the terminal is not left stopped, whether by Ctrl-Z or by reading before it had it:
-    /// no shell would take the terminal back.
     pub(super) async fn wait(&mut self) -> io::Result<ExitStatus> {
-        let mut changes = signal(SignalKind::child())?;
         loop {
-            if self.has_terminal {
-                let _ = killpg(self.group, Signal::SIGCONT);
-            }
+            self.offer_terminal();
             tokio::select! {
                 biased;
                 status = self.child.wait() => return status,
-                _ = changes.recv() => {}
+                // A change that is not its end is a stop, as when it asks for a password.
+                _ = self.changes.recv() => self.wants_terminal |= self.child.try_wait()?.is_none(),
             }
         }
     }
@@ -67,8 +87,8 @@ impl Job {
 
 impl Drop for Job {
     fn drop(&mut self) {
-        if self.has_terminal {
-            let _ = give_terminal_to(getpgrp());
+        if let Some(terminal) = &self.terminal {
+            let _ = give(terminal, getpgrp());
         }
     }
 }

@@ -99,6 +99,9 @@ async fn supervise(program: Command, guard: &LockGuard, grace: Duration, mut sig
     match (status.code(), status.signal()) {
         (Some(0), _) => Ok(()),
         (Some(code), _) => Err(Failure::silent(code as u8)),
+        (None, Some(signal)) if job.has_terminal() && !was_signalled => {
+            Err(Failure::by_signal(signal).diverted())
+        }
         (None, signal) => Err(Failure::by_signal(signal.unwrap_or_default())),
     }
 }

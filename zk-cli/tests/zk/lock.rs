@@ -56,7 +56,7 @@ async fn a_program_waits_its_turn_and_locks_shows_the_queue() {
     eventually("both wait", async || fixture.ephemerals().await.len() == 3).await;
     impatient.signal(Signal::SIGINT);
     let ended = impatient.end().await;
-    assert_eq!((ended.status, ended.stdout), (Some(130), Vec::new()));
+    assert_eq!((ended.status, ended.stdout), (None, Vec::new()), "the signal itself ends it");
 
     let listing = run(&fixture, "locks /l").await.text();
     let [holder, waiter] = listing.lines().collect::<Vec<_>>()[..] else { panic!("{listing}") };

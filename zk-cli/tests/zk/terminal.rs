@@ -139,3 +139,57 @@ async fn a_long_delete_shows_a_progress_bar() {
     assert!(soon(terminal.child.wait()).await.unwrap().success() && proxy.count(Match::delete()) > 0);
     assert_eq!(run(&fixture, "ls /").await.text(), "[]\n");
 }
+
+/// Runs a line of `sh` on a terminal that controls it, as a login's does. Making one takes `setsid`.
+#[cfg(target_os = "linux")]
+fn login(fixture: &Fixture, line: &str) -> Terminal {
+    let zk = zk(fixture, &[]);
+    let settings = zk.as_std().get_envs().filter_map(|(name, value)| Some((name, value?)));
+    let mut command = Command::new("setsid");
+    command.env_clear().envs(settings).kill_on_drop(true).args(["--ctty", "sh", "-c"]);
+    command.arg(format!(r#"zk() {{ "$0" --connect-timeout=30s "$@"; }}; {line}"#));
+    command.arg(zk.as_std().get_program());
+    Terminal::start(command)
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_locks_program_can_ask_at_the_terminal_and_gives_it_back() {
+    let fixture = Fixture::start().await;
+    for input in ["", "echo piped |"] {
+        let program = "sh -c 'read word </dev/tty; echo got $word'";
+        let mut terminal =
+            login(&fixture, &format!("{input} zk lock /l -- {program}; read word; echo then $word"));
+        write!(terminal.keyboard, "one\rtwo\r").unwrap();
+        terminal.expect("got one").await;
+        terminal.expect("then two").await;
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_pager_behind_a_lock_keeps_the_terminal() {
+    let fixture = Fixture::start().await;
+    // The line comes only after zk has passed on a signal, and so has finished starting the program.
+    let program = r#"sh -c 'trap "echo line" USR1; kill -USR1 $PPID; sleep 100 & wait; wait'"#;
+    let pager = "(read line; read key </dev/tty; echo pressed $key.)";
+    let mut terminal = login(&fixture, &format!("zk lock /l -- {program} | {pager}"));
+    write!(terminal.keyboard, "q\r").unwrap();
+    assert_eq!(terminal.expect(".").await, "q\r\npressed q");
+    write!(terminal.keyboard, "\x03").unwrap();
+    testkit::eventually("Ctrl-C ends it", async || fixture.ephemerals().await.is_empty()).await;
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn ctrl_c_on_a_locks_program_also_ends_the_script_that_ran_zk() {
+    use std::os::unix::process::ExitStatusExt;
+    let fixture = Fixture::start().await;
+    let program = "sh -c 'read word; echo started; read word'";
+    let mut terminal = login(&fixture, &format!("zk lock /l -- {program}; exit 0"));
+    write!(terminal.keyboard, "go\r").unwrap();
+    terminal.expect("started").await;
+    write!(terminal.keyboard, "\x03").unwrap();
+    assert_eq!(soon(terminal.child.wait()).await.unwrap().signal(), Some(Signal::SIGINT as i32));
+    testkit::eventually("the lock is free", async || fixture.ephemerals().await.is_empty()).await;
+}
