@@ -180,6 +180,7 @@ pub(crate) struct SetAcl {
 }
 
 #[derive(Args)]
+#[cfg_attr(not(unix), allow(dead_code))]
 pub(crate) struct Lock {
     /// Give up after this long, with status 124; 0 means not to wait
     #[arg(short, long, value_name = "TIME", value_parser = humantime::parse_duration)]

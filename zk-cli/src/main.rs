@@ -7,11 +7,15 @@ mod completion;
 mod failure;
 mod grammar;
 mod line;
+#[cfg(unix)]
 mod lock;
+#[cfg(not(unix))]
+mod non_unix;
 mod options;
 mod output;
 mod script;
 mod shell;
+#[cfg(unix)]
 mod signals;
 
 use std::io::{self, IsTerminal};
@@ -19,7 +23,8 @@ use std::process::ExitCode;
 
 use commands::{Mode, Runner};
 use failure::Outcome;
-use grammar::Command;
+#[cfg(not(unix))]
+use non_unix::{lock, signals};
 use options::Options;
 
 fn main() -> ExitCode {
@@ -33,7 +38,8 @@ fn main() -> ExitCode {
 fn run(mut options: Options) -> Outcome {
     let command = options.command.take();
     let mode = match command {
-        Some(Command::LockWatchdog) => return lock::watchdog::serve(),
+        #[cfg(unix)]
+        Some(grammar::Command::LockWatchdog) => return lock::watchdog::serve(),
         Some(_) => Mode::Single,
         None if io::stdin().is_terminal() => Mode::Shell,
         None => Mode::Script,

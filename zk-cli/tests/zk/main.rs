@@ -2,7 +2,9 @@
 
 mod commands;
 mod connecting;
+#[cfg(unix)]
 mod lock;
 mod scripts;
 mod support;
+#[cfg(unix)]
 mod terminal;

@@ -2,8 +2,6 @@
 
 use std::process::Stdio;
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 use testkit::{Fixture, soon};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdout, Command};
@@ -11,7 +9,9 @@ use tokio::process::{Child, ChildStdout, Command};
 /// The binary, with none of the developer's `ZK_` settings.
 pub(crate) fn zk_at(server: &str, arguments: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_zk"));
-    command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("ZK_CONNECT", server);
+    // Windows has no sockets without SystemRoot.
+    let kept = ["PATH", "SystemRoot"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+    command.env_clear().envs(kept).env("ZK_CONNECT", server);
     if !arguments.contains(&"--connect-timeout") {
         command.arg("--connect-timeout=30s");
     }
@@ -77,8 +77,10 @@ impl Running {
         line.trim_end().to_owned()
     }
 
-    pub(crate) fn signal(&self, signal: Signal) {
-        kill(Pid::from_raw(self.child.id().unwrap().cast_signed()), signal).unwrap();
+    #[cfg(unix)]
+    pub(crate) fn signal(&self, signal: nix::sys::signal::Signal) {
+        let id = nix::unistd::Pid::from_raw(self.child.id().unwrap().cast_signed());
+        nix::sys::signal::kill(id, signal).unwrap();
     }
 
     /// Closes its input, and waits for it and for all that share its output.

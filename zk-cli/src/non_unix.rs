@@ -1,0 +1,44 @@
+//! What stands in for process groups and signals on a system that has neither.
+
+pub(crate) mod lock {
+    use crate::commands::Runner;
+    use crate::failure::{Failure, Outcome};
+    use crate::grammar::Lock;
+
+    pub(crate) async fn run(_: &mut Runner, _: Lock) -> Outcome {
+        Err(Failure::misuse("lock needs a Unix system, where it can stop all that a program has started"))
+    }
+}
+
+pub(crate) mod signals {
+    use std::io;
+
+    use crate::failure::{Interrupt, Outcome, SIGINT};
+
+    /// Only Ctrl-C is caught, and only in the shell.
+    #[derive(Default)]
+    pub(crate) struct Signals(());
+
+    pub(crate) struct Listener;
+
+    pub(crate) fn end_by(_: Interrupt) {}
+
+    impl Signals {
+        pub(crate) fn listen(&mut self) -> io::Result<Listener> {
+            Ok(Listener)
+        }
+
+        pub(crate) fn check_termination(&self) -> Outcome {
+            Ok(())
+        }
+    }
+
+    impl Listener {
+        pub(crate) async fn next(&mut self) -> i32 {
+            match tokio::signal::ctrl_c().await {
+                Ok(()) => SIGINT,
+                Err(_) => std::future::pending().await,
+            }
+        }
+    }
+}
