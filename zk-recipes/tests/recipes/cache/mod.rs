@@ -124,7 +124,7 @@ impl Replay {
                     assert_eq!(self.nodes.insert(node.path().to_owned(), node), None);
                 }
                 CacheEvent::Changed { old, new } => {
-                    assert!(new.stat.mzxid > old.stat.mzxid);
+                    assert!(new.stat.mzxid > old.stat.mzxid && new.stat.czxid == old.stat.czxid);
                     let known = self.nodes.insert(new.path().to_owned(), new).unwrap();
                     assert_eq!((known.stat.mzxid, &known.data), (old.stat.mzxid, &old.data));
                 }
