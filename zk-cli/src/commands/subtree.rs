@@ -75,22 +75,40 @@ impl Listing {
     }
 }
 
+/// Work on a subtree can be large, so it has no deadline. An outage ends it as soon as it would end any call.
+async fn while_reachable<T, F: Future<Output = zk_client::Result<T>>>(
+    client: &Client,
+    work: impl FnOnce(Client) -> F,
+) -> Outcome<T> {
+    let outage = async {
+        loop {
+            client.wait_for_status(|status| !status.is_connected()).await;
+            client.wait_connected().await?;
+        }
+    };
+    tokio::select! {
+        biased;
+        done = work(client.with_timeout(Duration::MAX)) => Ok(done?),
+        failed = outage => failed,
+    }
+}
+
 impl Runner {
     async fn list_all(
         &mut self,
         paths: &[String],
         watch: bool,
     ) -> Outcome<Vec<zk_client::Result<Vec<String>>>> {
-        // A level can be large, so only the retry policy bounds it.
-        let read = self.client.with_timeout(Duration::MAX).get_children();
         if !watch {
-            return Ok(read.for_paths(paths).await?);
+            return while_reachable(&self.client, |client| client.get_children().for_paths(paths)).await;
         }
+        let level =
+            while_reachable(&self.client, |client| client.get_children().watched().for_paths(paths)).await?;
         let keep_watch = |(children, watch): (zk_client::Children, _)| {
             self.watches.push(watch);
             children.names
         };
-        Ok(read.watched().for_paths(paths).await?.into_iter().map(|listed| listed.map(keep_watch)).collect())
+        Ok(level.into_iter().map(|listed| listed.map(keep_watch)).collect())
     }
 
     /// Lists one level at a time, so round trips grow with the depth and not with the nodes.
@@ -140,9 +158,9 @@ impl Runner {
                 "deleteall {path} is refused; the node is the server's own"
             )));
         }
-        let delete = self.client.with_timeout(Duration::MAX).delete().deleting_children_if_needed();
+        let delete = |client: Client| client.delete().deleting_children_if_needed().for_path(path);
         tokio::select! {
-            deleted = delete.for_path(path) => deleted?,
+            deleted = while_reachable(&self.client, delete) => deleted?,
             () = show_progress(&self.client, path), if io::stderr().is_terminal() => {}
         }
         Ok(self.output.summary(|| json!({ "path": path }), None)?)

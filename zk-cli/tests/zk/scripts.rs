@@ -81,3 +81,19 @@ async fn a_script_is_told_when_its_session_has_been_replaced() {
     let ended = session.end().await;
     assert!(ended.stdout == b"[]\n" && ended.stderr.contains("a new session"), "{ended:?}");
 }
+
+#[tokio::test]
+async fn a_command_on_a_subtree_gives_up_on_a_lasting_outage_as_others_do() {
+    let fixture = Fixture::start().await;
+    let run = async |line| {
+        let (_, proxy) = fixture.proxied_builder().await;
+        let arguments = ["--connect-timeout", "8s", "--session-timeout=8s"];
+        let mut session = Running::start(zk_at(&proxy.connect_string(), &arguments));
+        session.send("sync /\n").await;
+        assert_eq!(session.line().await, "Sync is OK");
+        proxy.refuse();
+        session.send(line).await;
+        session.end().await.assert_failed(1, "not connected");
+    };
+    tokio::join!(run("deleteall /ns\n"), run("tree /ns\n"));
+}
