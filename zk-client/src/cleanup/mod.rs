@@ -1,6 +1,7 @@
 //! Deletes that go on in the background until they are done, through any outage.
 
 mod guaranteed;
+mod listings;
 mod protected;
 
 use std::collections::HashMap;
@@ -44,6 +45,7 @@ struct Job {
 pub(crate) struct Cleanups {
     jobs: mpsc::UnboundedSender<Job>,
     pending: AtomicUsize,
+    listings: listings::Listings,
 }
 
 /// The task that runs them.
@@ -55,7 +57,7 @@ pub(crate) struct Progress(oneshot::Receiver<Result<bool>>);
 impl Cleanups {
     pub(crate) fn new() -> (Self, Janitor) {
         let (jobs, inbox) = mpsc::unbounded_channel();
-        (Self { jobs, pending: AtomicUsize::new(0) }, Janitor(inbox))
+        (Self { jobs, pending: AtomicUsize::new(0), listings: Default::default() }, Janitor(inbox))
     }
 
     pub(crate) fn are_pending(&self) -> bool {

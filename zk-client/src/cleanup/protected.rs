@@ -1,8 +1,11 @@
 //! Nodes with a unique name, which can be found after a lost reply and removed after a lost caller.
 
+use std::sync::Arc;
+
 use smallvec::smallvec;
 use zk_proto::{ANY_VERSION, ErrorCode, Request, Response, path};
 
+use super::listings::Listing;
 use super::{Progress, Task, send_now, submit};
 use crate::retry::Call;
 use crate::scope::ServerPath;
@@ -76,7 +79,8 @@ impl ProtectedNode {
 
     pub(crate) async fn find_in(&mut self, call: &mut Call<'_>) -> Result<Option<Created>> {
         call.terms.needs_quorum = true;
-        let Some(path) = search(call, &self.path).await?.pop() else { return Ok(None) };
+        let listing = list(call, path::split(&self.path).0).await?;
+        let Some(path) = search(call, &self.path, listing).await?.pop() else { return Ok(None) };
         match call.read(&Request::Exists { path: path.clone(), watch: false }).await?.result {
             Ok(Response::Stat(stat)) => {
                 let path = self.client.0.scope.user_path(path);
@@ -124,25 +128,33 @@ fn delete(path: &str) -> Request {
     Request::Delete { path: path.to_owned(), version: ANY_VERSION }
 }
 
-/// The paths of the nodes whose own start with `prefix`.
-async fn search(call: &mut Call<'_>, prefix: &str) -> Result<Vec<String>> {
-    let (parent, start) = path::split(prefix);
-    match call.read(&Request::GetChildren { path: parent.to_owned(), watch: false }).await?.result {
-        Ok(Response::Names(names)) => Ok(names
-            .iter()
-            .filter(|name| name.starts_with(start))
-            .map(|name| path::child(parent, name))
-            .collect()),
-        Err(ErrorCode::NoNode) => Ok(Vec::new()),
-        // A session's own ephemeral nodes can be listed without any permission.
-        Err(ErrorCode::NoAuth) => {
-            match call.read(&Request::GetEphemerals { prefix: prefix.to_owned() }).await?.result {
-                Ok(Response::Names(paths)) if !paths.is_empty() => Ok(paths),
-                _ => Err(call.refused(ErrorCode::NoAuth)),
-            }
+async fn list(call: &mut Call<'_>, directory: &str) -> Result<Listing> {
+    match call.read(&Request::GetChildren { path: directory.to_owned(), watch: false }).await?.result {
+        Ok(Response::Names(mut names)) => {
+            names.sort_unstable();
+            Ok(Some(names.into()))
         }
+        Err(ErrorCode::NoNode) => Ok(Some(Arc::default())),
+        Err(ErrorCode::NoAuth) => Ok(None),
         Err(code) => Err(call.refused(code)),
         Ok(_) => Err(call.error(ErrorKind::BadReply)),
+    }
+}
+
+/// The paths of the nodes whose own start with `prefix`, given the listing of their directory.
+async fn search(call: &mut Call<'_>, prefix: &str, listing: Listing) -> Result<Vec<String>> {
+    let (parent, start) = path::split(prefix);
+    if let Some(names) = listing {
+        let from = names.iter().skip(names.partition_point(|name| name.as_str() < start));
+        return Ok(from
+            .take_while(|name| name.starts_with(start))
+            .map(|name| path::child(parent, name))
+            .collect());
+    }
+    // A session's own ephemeral nodes can be listed without any permission.
+    match call.read(&Request::GetEphemerals { prefix: prefix.to_owned() }).await?.result {
+        Ok(Response::Names(paths)) if !paths.is_empty() => Ok(paths),
+        _ => Err(call.refused(ErrorCode::NoAuth)),
     }
 }
 
@@ -158,7 +170,10 @@ impl Removal {
             Some(ticket) => ticket.answers.await.map_err(|_| call.failed(Failure::Closed))?,
             None if self.confirmed => call.fly(&[delete(path)], true).await?,
             None => {
-                let deletes: Vec<_> = search(call, path).await?.iter().map(|path| delete(path)).collect();
+                let (listings, directory) = (&call.client.shared().cleanups.listings, path::split(path).0);
+                let listing = listings.fresh(directory, list(call, directory)).await?;
+                let deletes: Vec<_> =
+                    search(call, path, listing).await?.iter().map(|path| delete(path)).collect();
                 call.fly(&deletes, true).await?
             }
         };

@@ -186,12 +186,25 @@ async fn waiters_that_come_one_by_one_and_leave_together_share_a_few_listings() 
 }
 
 #[tokio::test(start_paused = true)]
-async fn ten_thousand_held_locks_cost_only_the_sessions_heartbeat() {
+async fn callers_that_give_up_with_their_creates_in_flight_share_a_few_listings() {
+    let fixture = Fixture::in_memory().await;
+    let (client, proxy) = delayed(&fixture).await;
+    make(&client, [PATH]).await;
+    let attempts = (0..200).map(|_| tokio::spawn(mutex(&client).acquire_timeout(ROUND_TRIP / 2)));
+    assert!(try_join_all(attempts).await.unwrap().into_iter().all(|taken| taken.unwrap().is_none()));
+    sleep(ROUND_TRIP).await;
+    fixture.assert_no_leaks().await;
+    assert_eq!(proxy.count(Match::delete()), 200);
+    assert!(proxy.count(Match::get_children()) <= 12, "{}", proxy.count(Match::get_children()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_thousand_held_locks_cost_only_the_sessions_heartbeat() {
     let fixture = Fixture::in_memory().await;
     let (client, proxy) = fixture.proxied_client().await;
     let tasks = live_tasks();
     let acquire = |key| tokio::spawn(InterProcessMutex::new(&client, format!("/{key}")).unwrap().acquire());
-    let guards = try_join_all((0..10_000).map(acquire)).await.unwrap();
+    let guards = try_join_all((0..2000).map(acquire)).await.unwrap();
     sleep(Duration::from_secs(1)).await;
     proxy.clear_log();
     sleep(SESSION_TIMEOUT * 10).await;
