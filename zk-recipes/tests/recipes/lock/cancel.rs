@@ -79,6 +79,23 @@ async fn a_contended_acquire_can_be_dropped_anywhere() {
     }
 }
 
+#[tokio::test]
+async fn acquires_and_releases_can_be_dropped_anywhere_over_sockets() {
+    let fixture = Fixture::start().await;
+    let (client, other) = (fixture.client().await, fixture.client().await);
+    for (kind, is_contended) in KINDS.into_iter().flat_map(|kind| [(kind, false), (kind, true)]) {
+        let cycle = async || {
+            if is_contended {
+                let guard = take(&kind.rival(&other)).await;
+                tokio::spawn(sleep(Duration::from_millis(10)).map(|()| drop(guard)));
+            }
+            let lock = kind.lock(&client);
+            async move { lock.acquire().await.unwrap().release().await.unwrap() }.boxed()
+        };
+        drop_everywhere(&fixture, &client, cycle).await;
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_downgrade_can_be_dropped_anywhere() {
     let fixture = Fixture::in_memory().await;

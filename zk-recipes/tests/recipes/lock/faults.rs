@@ -5,13 +5,19 @@ use std::time::Duration;
 use futures::poll;
 use testkit::{Aftermath, Fixture, Match, SESSION_TIMEOUT, eventually, soon};
 use tokio::time::{Instant, sleep};
-use zk_client::{CreateMode, ErrorKind, RetryPolicy};
+use zk_client::{Client, CreateMode, ErrorKind, RetryPolicy};
 
 use super::{A_WHILE, KINDS, Kind, PATH, Waiter, for_each_kind, is_busy, mutex, take};
 
 /// Loses the `n`th frame of a free acquire, a contended one and their releases. Returns whether there was one.
-async fn survives_a_lost_frame(kind: Kind, fixture: &Fixture, n: usize, is_reply: bool) -> bool {
-    let rival = kind.rival(&fixture.client().await);
+async fn survives_a_lost_frame(
+    kind: Kind,
+    fixture: &Fixture,
+    other: &Client,
+    n: usize,
+    is_reply: bool,
+) -> bool {
+    let rival = kind.rival(other);
     let quick = RetryPolicy::n_times(3, Duration::from_millis(1));
     let (client, proxy) = fixture.proxied_client_with(|builder| builder.retry_policy(quick)).await;
     let frame = Match::any().under(fixture.server_path("/")).nth(n);
@@ -41,8 +47,8 @@ async fn survives_a_lost_frame(kind: Kind, fixture: &Fixture, n: usize, is_reply
 async fn any_one_lost_request_or_reply_is_survived() {
     let losing = |is_reply| {
         for_each_kind(async move |kind, fixture: Fixture| {
-            let mut n = 1;
-            while survives_a_lost_frame(kind, &fixture, n, is_reply).await {
+            let (other, mut n) = (fixture.client().await, 1);
+            while survives_a_lost_frame(kind, &fixture, &other, n, is_reply).await {
                 n += 1;
             }
             assert!(n > 6, "{kind:?} sent only {n} requests");

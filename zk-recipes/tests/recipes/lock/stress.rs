@@ -6,7 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use futures::future::{join_all, try_join_all};
 use parking_lot::Mutex;
-use testkit::{FaultProxy, Fixture};
+use testkit::{FaultProxy, Fixture, soon};
 use tokio::time::{sleep, timeout};
 use zk_client::Client;
 use zk_recipes::{InterProcessSemaphore, Lock, LockGuard};
@@ -126,5 +126,25 @@ async fn run(seed: u64) {
 async fn holders_never_overlap_and_everybody_finishes() {
     for seed in 0..9 {
         run(seed).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn holders_on_several_threads_never_overlap() {
+    for family in 0..3 {
+        let (fixture, room) = (Fixture::start().await, Arc::new(Room::default()));
+        let clients = [fixture.client().await, fixture.client().await];
+        let task = |number: u64| {
+            let (client, room) = (clients[usize::from(number < 3)].clone(), room.clone());
+            tokio::spawn(async move {
+                let mut random = Rng::with_seed(number);
+                for _ in 0..6 {
+                    take_a_turn(family, &client, &room, &mut random).await;
+                }
+            })
+        };
+        soon(try_join_all((0..14).map(task))).await.unwrap();
+        assert!(*room.grants.lock() > 20);
+        fixture.assert_no_leaks().await;
     }
 }
