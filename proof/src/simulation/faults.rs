@@ -17,6 +17,8 @@ use crate::round::{Stage, Trouble};
 
 const STORM: Duration = Duration::from_secs(15);
 
+type MemberFault<'a> = (&'a str, &'a dyn Fn(&Member));
+
 pub(super) struct World {
     cluster: TestCluster,
     clients: Vec<Client>,
@@ -56,7 +58,7 @@ impl World {
                 member.cut_off();
                 stranded.iter().for_each(|link| link.proxy.refuse_new());
             };
-            let faults: [(&str, &dyn Fn(&Member)); 9] = [
+            let faults: [MemberFault<'_>; 9] = [
                 ("stop", &Member::stop),
                 ("lag", &Member::lag),
                 ("lag by a delay", &|member| member.lag_by(lag)),
