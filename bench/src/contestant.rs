@@ -41,8 +41,8 @@ impl Who {
                 "its cache stops loading near 65,000 nodes"
             }
             (Self::ZookeeperClient, _) if caches => "it has no cache",
-            (Self::ZookeeperClient, _) if tls && !cfg!(feature = "peer-tls") => {
-                "its TLS is built only with `--features peer-tls`"
+            (Self::ZookeeperClient, _) if tls => {
+                "its TLS needs the C library aws-lc, which is not built here"
             }
             (Self::ZookeeperClient, DeleteTree) => "it has no recursive delete",
             (Self::ZookeeperClient, Drain { .. }) => "it has no queue",

@@ -13,20 +13,7 @@ impl Library for Client {
     const RELEASES_IN_BACKGROUND: bool = true;
 
     async fn connect(job: &Job) -> Result<Self> {
-        let connector = Client::connector();
-        #[cfg(feature = "peer-tls")]
-        let connector = match &job.tls {
-            Some(identity) => {
-                // It would find its own provider, were ours not linked too. Only a second call fails.
-                let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-                let pem = std::fs::read_to_string(identity)?;
-                let options = zookeeper_client::TlsOptions::new().with_pem_ca(&pem)?;
-                connector.with_tls(options.with_pem_identity(&pem, &pem)?)
-            }
-            None => connector,
-        };
-        let scheme = if job.tls.is_some() { "tcp+tls" } else { "tcp" };
-        Ok(connector.connect(&format!("{scheme}://{}", job.address)).await?)
+        Ok(Client::connect(&job.address).await?)
     }
 
     /// The session ends when the last clone goes.
