@@ -23,4 +23,5 @@ mod worker;
 mod workload;
 
 pub use record::{Check, Violation};
+pub use round::Verdict;
 pub use tally::{Count, Tally};
