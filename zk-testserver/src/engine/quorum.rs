@@ -12,6 +12,7 @@ impl Engine {
     }
 
     pub(crate) fn set_link(&mut self, index: usize, link: Link) {
+        let was_up = self.members[index].link.is_up();
         // The sync limit counts from the first of several faults in a row.
         let link = match (self.members[index].link, link) {
             (Link::CutOff(_) | Link::Alone, Link::CutOff(_)) => return,
@@ -36,6 +37,10 @@ impl Engine {
         }
         self.review_quorum();
         if link.is_up() {
+            // The leader's pings have waited on the link too, ahead of any commit, and are answered now.
+            if !was_up {
+                self.report_touches_of(index);
+            }
             while let Some(proposal) = self.members[index].outbox.pop_front() {
                 self.decide(index, proposal);
             }

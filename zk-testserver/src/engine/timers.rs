@@ -58,7 +58,12 @@ impl Engine {
     }
 
     fn report_touches(&mut self) {
-        for member in self.members.iter_mut().filter(|member| member.link.is_up()) {
+        (0..self.members.len()).for_each(|index| self.report_touches_of(index));
+    }
+
+    pub(super) fn report_touches_of(&mut self, index: usize) {
+        let member = &mut self.members[index];
+        if member.link.is_up() {
             for session in std::mem::take(&mut member.touched) {
                 self.sessions.touch(session, self.now);
             }

@@ -94,6 +94,20 @@ async fn a_follower_passes_touches_on_only_every_half_tick() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_healed_follower_passes_on_the_touches_that_waited() {
+    let cluster = TestCluster::builder(3).in_memory().tick_time(ms(2_000)).start().await.unwrap();
+    let (start, follower) = (Instant::now(), &cluster.members()[0]);
+    let mut client = join(&cluster, 0, &hello(4_000)).await;
+    follower.cut_off();
+    client.ok(Request::Ping).await;
+    sleep(ms(2_500)).await;
+    follower.heal();
+    follower.cut_off();
+    cluster.wait_until(|cluster| cluster.sessions().is_empty()).await;
+    assert_eq!(start.elapsed(), ms(8_000));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_lagging_member_shows_an_old_view_and_refuses_a_client_from_the_future() {
     let (cluster, mut reader) = with_client().await;
     let mut writer = join(&cluster, 1, &hello(30_000)).await;
