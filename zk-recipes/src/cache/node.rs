@@ -3,6 +3,7 @@
 use std::fmt;
 
 use bytes::Bytes;
+use compact_str::CompactString;
 use zk_client::{Stat, path};
 
 use super::tree::HasPath;
@@ -10,7 +11,8 @@ use super::tree::HasPath;
 /// A node as it was last read. `Debug` shows the size of its data, never the data.
 #[derive(Clone, PartialEq, Eq)]
 pub struct CachedNode {
-    pub(super) path: Box<str>,
+    /// Up to 24 bytes lie inline, which spares an allocation, and a pointer in each comparison.
+    pub(super) path: CompactString,
     /// The data; empty in a [names-only](crate::CacheBuilder::names_only) cache.
     pub data: Bytes,
     /// The metadata. The fields about children are kept up to date too, but cause no event.

@@ -199,24 +199,31 @@ async fn an_observer_catches_up_after_its_session_expires() {
     assert_eq!(next_leader(&mut leaders).await.as_deref(), Some("bob"));
 }
 
-#[tokio::test(start_paused = true)]
 #[expect(
     clippy::async_yields_async,
     reason = "the set-up is awaited, and gives the future that is to be dropped"
 )]
-async fn standing_leading_and_observing_can_be_dropped_anywhere() {
+async fn drop_an_election_everywhere(fixture: Fixture, term: Duration) {
+    let client = fixture.client().await;
     for layout in LAYOUTS {
-        let fixture = Fixture::in_memory().await;
-        let client = fixture.client().await;
         let work = async || {
             let candidate = layout.candidate(&client, "ann");
-            let lead = candidate.lead_repeatedly(|_| sleep(Duration::from_secs(1)).map(ControlFlow::Break));
-            let observe =
-                candidate.watch_leader().skip_while(|leader| std::future::ready(matches!(leader, Ok(None))));
-            futures::future::join(lead, observe.into_future()).map(|(led, _)| led.unwrap()).boxed()
+            let lead = candidate.lead_repeatedly(move |_| sleep(term).map(ControlFlow::Break));
+            let observe = candidate.watch_leader().take_until(sleep(2 * term)).count();
+            futures::future::join(lead, observe).map(|(led, _)| led.unwrap()).boxed()
         };
         drop_everywhere(&fixture, &client, work).await;
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn standing_leading_and_observing_can_be_dropped_anywhere() {
+    drop_an_election_everywhere(Fixture::in_memory().await, Duration::from_secs(1)).await;
+}
+
+#[tokio::test]
+async fn standing_leading_and_observing_can_be_dropped_anywhere_over_sockets() {
+    drop_an_election_everywhere(Fixture::start().await, Duration::from_millis(10)).await;
 }
 
 #[tokio::test]
