@@ -5,6 +5,7 @@ use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 use tokio::io::AsyncWrite;
@@ -26,6 +27,9 @@ const MAX_RESERVE: usize = 2 << 20;
 
 /// How many commands one turn takes, so that callers cannot starve the socket.
 const COMMANDS_PER_TURN: usize = 1024;
+
+/// tokio rounds this up to its next millisecond.
+const NAP: Duration = Duration::from_micros(1);
 
 struct Socket {
     stream: Box<dyn Transport>,
@@ -97,9 +101,7 @@ impl Driver {
     pub(crate) async fn run(mut self) {
         let mut now = self.shared.clock.now();
         while !self.session.is_finished() {
-            if self.session.expects_more_calls() {
-                // Lets the callers that are ready run first, so that their requests share a write and a batch.
-                tokio::task::yield_now().await;
+            if self.let_work_gather().await {
                 now = self.shared.clock.now();
                 for command in std::iter::from_fn(|| self.inbox.try_recv().ok()).take(COMMANDS_PER_TURN) {
                     self.session.handle_command(now, command);
@@ -108,6 +110,22 @@ impl Driver {
             self.act(now);
             now = poll_fn(|cx| self.poll_turn(cx)).await;
         }
+    }
+
+    /// Steps aside where that lets more requests and replies share a system call. Returns whether it did.
+    async fn let_work_gather(&mut self) -> bool {
+        let is_written =
+            self.socket.as_ref().is_some_and(|socket| socket.output.is_empty() && !socket.backlogged);
+        if self.session.take_trickle() && is_written {
+            // New requests would only join the server's queue, and a wake-up for each reply is most of the CPU.
+            tokio::time::sleep(NAP).await;
+        } else if self.session.expects_more_calls() {
+            // The callers that are ready run first, so that their requests share a write and a batch.
+            tokio::task::yield_now().await;
+        } else {
+            return false;
+        }
+        true
     }
 
     /// Does what the session wants done.

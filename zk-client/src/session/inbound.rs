@@ -1,6 +1,7 @@
 //! What the session does with the bytes that a server sends.
 
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 use zk_proto::frame::{self, FrameError};
@@ -62,6 +63,16 @@ impl Session {
         self.read_frames(now, input).unwrap_or_else(|fault| {
             self.handle_disconnect(&fault);
             0
+        })
+    }
+
+    /// Whether the replies just read came out of a backlog that will keep the server busy for a while.
+    /// It says so once for each read.
+    pub(crate) fn take_trickle(&mut self) -> bool {
+        self.link.as_mut().is_some_and(|link| {
+            let is_trickling = link.is_trickling();
+            link.latency = Duration::ZERO;
+            is_trickling
         })
     }
 
@@ -156,6 +167,7 @@ impl Session {
 
         let Some(sent) = link.in_flight.pop_front() else { return Ok(()) };
         link.just_answered += sent.purpose.requests();
+        link.latency = now.saturating_sub(sent.at);
         link.note_reply_size(size);
         // Auth packets do not touch the session.
         if sent.xid != xid::AUTH {
