@@ -44,6 +44,9 @@ impl Who {
             (Self::ZookeeperClient, _) if tls => {
                 "its TLS needs the C library aws-lc, which is not built here"
             }
+            (Self::ZookeeperClient, Watches { .. }) if tree.is_some_and(|tree| tree.nodes >= 100_000) => {
+                "its session expires while it restores this many watches"
+            }
             (Self::ZookeeperClient, DeleteTree) => "it has no recursive delete",
             (Self::ZookeeperClient, Drain { .. }) => "it has no queue",
             (Self::ZookeeperAsync, _) if tls => "it has no TLS",

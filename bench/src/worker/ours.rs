@@ -100,15 +100,16 @@ impl Library for Client {
         Ok(())
     }
 
-    /// One at a time, as the peers' consumers must, although ours can take several.
+    /// One at a time, as the peers' consumers must, with each acknowledgement beside the next take.
     async fn drain_queue(&self, root: &str, items: usize) -> Result<Vec<Vec<u8>>> {
         let mut consumer = DistributedQueue::new(self, format!("{root}/items"))?.consumer().await?;
-        let mut taken = Vec::new();
-        for _ in 0..items {
-            let delivery = consumer.take().await?;
+        let mut delivery = consumer.take().await?;
+        let mut taken = vec![delivery.item().to_vec()];
+        for _ in 1..items {
+            ((), delivery) = tokio::try_join!(delivery.ack(), consumer.take())?;
             taken.push(delivery.item().to_vec());
-            delivery.ack().await?;
         }
+        delivery.ack().await?;
         Ok(taken)
     }
 }

@@ -15,6 +15,9 @@ const MAX_BUFFERED: usize = 256 << 10;
 const MAX_BATCH: usize = 32;
 const BATCH_REPLY_TARGET: usize = 128 << 10;
 
+/// Reads that one caller asked for together are more alike in size than those that merely met in the queue.
+const MAX_REQUESTED_BATCH: usize = 64;
+
 /// The size assumed for a read's reply until one has come.
 pub(super) const FIRST_READ_SIZE: usize = BATCH_REPLY_TARGET / 16;
 
@@ -125,7 +128,7 @@ impl Session {
         let cost = batch_cost(request, batching);
         let mut request = self.flights.take()?;
         if let Some(cost) = cost {
-            return Some(self.gather_reads(request, cost));
+            return Some(self.gather_reads(request, cost, batching));
         }
         let purpose = match (self.registry.on_send(&mut request), &request) {
             (Some(interest), _) => Purpose::Watching(Box::new(interest)),
@@ -138,10 +141,11 @@ impl Session {
     }
 
     /// Joins the reads that wait right behind `first` to it.
-    fn gather_reads(&mut self, first: Request, cost: usize) -> (Request, Purpose) {
+    fn gather_reads(&mut self, first: Request, cost: usize, batching: Batching) -> (Request, Purpose) {
         let settings = &self.shared.settings;
         let enabled = settings.read_batching && !self.unsupported.contains(&OpCode::MultiRead);
-        let limit = if enabled { (BATCH_REPLY_TARGET / self.read_size.max(1)).min(MAX_BATCH) } else { 0 };
+        let most = if batching == Batching::DataAndListings { MAX_REQUESTED_BATCH } else { MAX_BATCH };
+        let limit = if enabled { (BATCH_REPLY_TARGET / self.read_size.max(1)).min(most) } else { 0 };
         let mut room = settings.max_request_size.saturating_sub(BATCH_OVERHEAD + cost);
         let mut others = Vec::new();
         while others.len() + 1 < limit
