@@ -194,3 +194,13 @@ async fn a_full_queue_refuses_a_put() {
     assert_eq!(drain(&mut queue.consumer().await.unwrap()).await, "ab");
     queue.put("c").await.unwrap();
 }
+
+#[tokio::test]
+async fn items_are_locked_under_the_given_lock_path() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    let queue = queue(&client).with_lock_path("/elsewhere").unwrap();
+    queue.put("a").await.unwrap();
+    let delivery = take(&mut queue.consumer().await.unwrap(), "a").await;
+    assert_eq!(client.get_children().for_path("/elsewhere").await.unwrap(), [delivery.name()]);
+}

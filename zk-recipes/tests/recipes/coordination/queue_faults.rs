@@ -1,5 +1,7 @@
+use std::time::UNIX_EPOCH;
+
 use zk_client::{Acl, ErrorCode, Perms};
-use zk_recipes::QueueConsumer;
+use zk_recipes::{DistributedDelayQueue, DistributedPriorityQueue, QueueConsumer};
 
 use super::queue::{consumer_of, drain, queue, take};
 use super::*;
@@ -17,6 +19,24 @@ async fn an_interrupted_put_adds_one_item_even_if_it_is_consumed_meanwhile() {
         interrupted(&proxy, (lose, Match::create()), queue(&client).put("a"), meanwhile).await.unwrap();
         items += &drain(&mut consumer).await;
         assert!(items == "ab" || items == "ba", "{lose:?}: {items}");
+    }
+}
+
+#[tokio::test]
+async fn an_interrupted_put_keeps_its_priority_or_due_time() {
+    for lose in [Lose::Reply, Lose::Request] {
+        let fixture = Fixture::start().await;
+        let (client, proxy) = fixture.proxied_client().await;
+        let ranked = DistributedPriorityQueue::new(&client, "/ranked").unwrap();
+        ranked.put("b", 2).await.unwrap();
+        interrupted(&proxy, (lose, Match::create()), ranked.put("a", 1), async {}).await.unwrap();
+        assert_eq!(drain(&mut ranked.consumer().await.unwrap()).await, "ab", "{lose:?}");
+
+        let delayed = DistributedDelayQueue::new(&client, "/delayed").unwrap();
+        let put = |item, due| delayed.put_at(item, UNIX_EPOCH + Duration::from_secs(due));
+        put("b", 2).await.unwrap();
+        interrupted(&proxy, (lose, Match::create()), put("a", 1), async {}).await.unwrap();
+        assert_eq!(drain(&mut delayed.consumer().await.unwrap()).await, "ab", "{lose:?}");
     }
 }
 

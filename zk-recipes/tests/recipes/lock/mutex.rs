@@ -118,6 +118,7 @@ async fn an_owner_re_enters_and_everybody_else_waits() {
     let outer = take(&mutex(&client)).await;
     let inner = mutex(&client).acquire_as(&outer.owner()).await.unwrap();
     assert_eq!(inner.fencing_token(), outer.fencing_token());
+    assert!(mutex(&client).acquire_timeout_as(&outer.owner(), testkit::PATIENCE).await.unwrap().is_some());
     assert!(is_busy(&mutex(&client)).await);
     assert!(mutex(&client).try_acquire_as(&Owner::new()).await.unwrap().is_none());
     assert!(mutex(&fixture.client().await).try_acquire_as(&outer.owner()).await.unwrap().is_none());
