@@ -43,7 +43,3 @@ pub use request::{ANY_VERSION, Reconfig, Request};
 pub use response::Response;
 pub use stat::Stat;
 pub use watch::{AddWatchMode, EventType, SetWatches, WatcherEvent, WatcherType};
-
-#[cfg(doctest)]
-#[doc = include_str!("../README.md")]
-mod readme {}

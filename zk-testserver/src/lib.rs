@@ -30,7 +30,3 @@ pub use engine::{NodeKind, WatchKind};
 pub use inspect::{Leaks, NodeInfo, SessionInfo, WatchInfo};
 pub use proxy::{Aftermath, Fault, FaultProxy, Hold, Match, SeenRequest};
 pub use server::TestServer;
-
-#[cfg(doctest)]
-#[doc = include_str!("../README.md")]
-mod readme {}

@@ -15,6 +15,10 @@ use crate::pace::{Dice, Pace};
 use crate::record::{Journal, Record};
 use crate::round::{Stage, Trouble};
 
+/// The two faults of a member that take more than `heal` to end.
+const STOP: &str = "stop";
+const PARTITION: &str = "cut-off with its clients";
+
 const STORM: Duration = Duration::from_secs(15);
 
 type MemberFault<'a> = (&'a str, &'a dyn Fn(&Member));
@@ -59,13 +63,13 @@ impl World {
                 stranded.iter().for_each(|link| link.proxy.refuse_new());
             };
             let faults: [MemberFault<'_>; 9] = [
-                ("stop", &Member::stop),
+                (STOP, &Member::stop),
                 ("lag", &Member::lag),
                 ("lag by a delay", &|member| member.lag_by(lag)),
                 ("cut-off", &Member::cut_off),
                 ("cut-off", &Member::cut_off),
-                ("cut-off with its clients", &partition),
-                ("cut-off with its clients", &partition),
+                (PARTITION, &partition),
+                (PARTITION, &partition),
                 ("stall", &Member::stall),
                 // Handshakes that it reads late take sessions back, with any commit that waits behind them.
                 ("stall with its clients dropped", &|member| {
@@ -82,10 +86,10 @@ impl World {
             self.journal.fault(Count::ServerFaults, format!("{role} {member:?}: {what}, {outage:?}"));
             begin(member);
             sleep(outage).await;
-            if what == "cut-off with its clients" {
+            if what == PARTITION {
                 stranded.iter().for_each(|link| link.heal());
             }
-            if what == "stop" { member.restart()? } else { member.heal() }
+            if what == STOP { member.restart()? } else { member.heal() }
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Several requests in one round trip.
+//! Several requests that do not wait for each other's replies.
 
 use std::fmt;
 use std::ops::Range;
