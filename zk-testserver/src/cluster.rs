@@ -126,6 +126,13 @@ impl Member {
         self.relink(|engine| Link::CutOff(engine.sync_deadline()));
     }
 
+    /// Lets the link of a member that is [cut off](Self::cut_off) carry one exchange. The requests that it holds
+    /// reach the leader and are answered, but its report of live sessions does not: it stays cut off.
+    /// Returns false, and does nothing, if it holds none, is not cut off, or has missed an election.
+    pub fn flicker(&self) -> bool {
+        self.host.control(|engine| engine.flicker(self.index))
+    }
+
     /// Freezes it like a paused process: it takes connections and bytes, and reads them once it is healed,
     /// before it catches up.
     pub fn stall(&self) {

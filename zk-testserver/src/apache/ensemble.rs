@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use futures::future::{join_all, try_join_all};
 
 use super::port::Port;
-use super::relay::{Entrance, Relays, Route};
+use super::relay::{Entrance, Relays, Route, Way};
 use super::{ApacheBuilder, ApacheServer, poll_until};
 
 const SIZE: usize = 3;
@@ -119,26 +119,38 @@ impl ApacheEnsemble {
     /// Stalls all traffic between a member and its peers, until [`heal`](Self::heal). Clients still reach it,
     /// and it answers their pings and reads until it misses its peers, after `syncLimit` ticks.
     pub fn isolate(&self, member: usize) -> io::Result<()> {
-        let refusal = match &self.relays {
-            _ if member >= SIZE => {
-                format!("there is no member {member}: they are numbered 0 to {}", SIZE - 1)
-            }
-            None => {
-                "members of an ensemble that allows reconfig talk directly, and cannot be isolated".into()
-            }
-            Some(relays) => {
-                relays.isolated.send_if_modified(|isolated| isolated.insert(member));
-                return Ok(());
-            }
-        };
-        Err(io::Error::new(io::ErrorKind::InvalidInput, refusal))
+        self.relays_of(&[member])?.held.send_modify(|held| held.extend(ways_of(member)));
+        Ok(())
     }
 
-    /// Lets isolated members reach their peers again.
+    /// Stalls what one member sends to another, until [`release`](Self::release) or [`heal`](Self::heal).
+    pub fn hold(&self, from: usize, to: usize) -> io::Result<()> {
+        self.relays_of(&[from, to])?.held.send_if_modified(|held| held.insert([from, to]));
+        Ok(())
+    }
+
+    /// Lets what one member sends reach another again, beginning with what was held.
+    pub fn release(&self, from: usize, to: usize) -> io::Result<()> {
+        self.relays_of(&[from, to])?.held.send_if_modified(|held| held.remove(&[from, to]));
+        Ok(())
+    }
+
+    /// Lets all members reach each other again.
     pub fn heal(&self) {
         if let Some(relays) = &self.relays {
-            relays.isolated.send_modify(BTreeSet::clear);
+            relays.held.send_modify(BTreeSet::clear);
         }
+    }
+
+    fn relays_of(&self, members: &[usize]) -> io::Result<&Relays> {
+        let refusal = match (members.iter().find(|member| **member >= SIZE), &self.relays) {
+            (Some(member), _) => format!("there is no member {member}: they are numbered 0 to {}", SIZE - 1),
+            (None, None) => {
+                "members of an ensemble that allows reconfig talk directly, and cannot be isolated".into()
+            }
+            (None, Some(relays)) => return Ok(relays),
+        };
+        Err(io::Error::new(io::ErrorKind::InvalidInput, refusal))
     }
 
     async fn find(&self, wanted: Role) -> io::Result<usize> {
@@ -150,8 +162,10 @@ impl ApacheEnsemble {
 
     async fn roles(&self) -> io::Result<Vec<Role>> {
         let roles = self.members.iter().enumerate().map(|(index, member)| async move {
-            let is_isolated =
-                self.relays.as_ref().is_some_and(|relays| relays.isolated.borrow().contains(&index));
+            let is_isolated = self
+                .relays
+                .as_ref()
+                .is_some_and(|relays| ways_of(index).all(|way| relays.held.borrow().contains(&way)));
             if is_isolated || member.pid().is_none() {
                 return Ok(Role::Absent);
             }
@@ -164,6 +178,11 @@ impl ApacheEnsemble {
         });
         join_all(roles).await.into_iter().collect()
     }
+}
+
+/// To each of the member's peers, and back.
+fn ways_of(member: usize) -> impl Iterator<Item = Way> {
+    (0..SIZE).filter(move |peer| *peer != member).flat_map(move |peer| [[member, peer], [peer, member]])
 }
 
 /// Gives each ordered pair of members relays of its own, and points the views at them.

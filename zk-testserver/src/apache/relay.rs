@@ -31,10 +31,13 @@ impl Entrance {
     }
 }
 
-/// One member's way to one port of another.
+/// The member that sends, and the one that receives.
+pub(super) type Way = [usize; 2];
+
+/// How one member calls one port of another.
 #[derive(Clone, Copy)]
 pub(super) struct Route {
-    pub(super) ends: [usize; 2],
+    pub(super) ends: Way,
     pub(super) target: SocketAddr,
     /// For an election port: where the callee should call back.
     pub(super) way_back: Option<SocketAddr>,
@@ -43,7 +46,7 @@ pub(super) struct Route {
 /// The relays run on a thread of their own, so that they outlive any one test's runtime.
 #[derive(Debug)]
 pub(super) struct Relays {
-    pub(super) isolated: watch::Sender<BTreeSet<usize>>,
+    pub(super) held: watch::Sender<BTreeSet<Way>>,
     runtime: Handle,
     _running: oneshot::Sender<()>,
 }
@@ -62,13 +65,13 @@ impl Relays {
             }
         })?;
         let runtime = started.await.map_err(io::Error::other)??;
-        Ok(Self { isolated: watch::Sender::default(), runtime, _running: running })
+        Ok(Self { held: watch::Sender::default(), runtime, _running: running })
     }
 
     pub(super) fn serve(&self, entrance: Entrance, route: Route) -> io::Result<()> {
         let _context = self.runtime.enter();
         let listener = TcpListener::from_std(entrance.listener)?;
-        let link = Link { route, isolated: self.isolated.subscribe() };
+        let link = Link { route, held: self.held.subscribe() };
         tokio::spawn(async move {
             loop {
                 match listener.accept().await {
@@ -84,18 +87,17 @@ impl Relays {
 #[derive(Clone)]
 struct Link {
     route: Route,
-    isolated: watch::Receiver<BTreeSet<usize>>,
+    held: watch::Receiver<BTreeSet<Way>>,
 }
 
 impl Link {
-    async fn wait_until_open(&mut self) -> io::Result<()> {
-        let ends = self.route.ends;
-        let open = self.isolated.wait_for(|isolated| !ends.iter().any(|end| isolated.contains(end)));
-        open.await.map(drop).map_err(io::Error::other)
+    async fn wait_until_open(&mut self, way: Way) -> io::Result<()> {
+        self.held.wait_for(|held| !held.contains(&way)).await.map(drop).map_err(io::Error::other)
     }
 
     async fn relay(mut self, mut caller: TcpStream) -> io::Result<()> {
-        self.wait_until_open().await?;
+        let [from, to] = self.route.ends;
+        self.wait_until_open([from, to]).await?;
         let mut callee = self.dial().await?;
         caller.set_nodelay(true)?;
         callee.set_nodelay(true)?;
@@ -104,8 +106,8 @@ impl Link {
         }
         let ((from_caller, to_caller), (from_callee, to_callee)) = (caller.split(), callee.split());
         tokio::select! {
-            ended = self.clone().copy(from_caller, to_callee) => ended,
-            ended = self.copy(from_callee, to_caller) => ended,
+            ended = self.clone().copy([from, to], from_caller, to_callee) => ended,
+            ended = self.copy([to, from], from_callee, to_caller) => ended,
         }
     }
 
@@ -123,13 +125,14 @@ impl Link {
     /// A partition holds back the end of a stream as it does the bytes.
     async fn copy(
         mut self,
+        way: Way,
         mut from: impl AsyncRead + Unpin,
         mut to: impl AsyncWrite + Unpin,
     ) -> io::Result<()> {
         let mut buffer = Vec::with_capacity(64 << 10);
         loop {
             let read = from.read_buf(&mut buffer).await;
-            self.wait_until_open().await?;
+            self.wait_until_open(way).await?;
             if read? == 0 {
                 return Ok(());
             }

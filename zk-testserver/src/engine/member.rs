@@ -59,6 +59,8 @@ pub(crate) struct MemberState {
     pub outbox: VecDeque<Proposal>,
     /// The sessions that it has heard from since it last told the leader.
     pub touched: BTreeSet<i64>,
+    /// Those that it has told the leader of, on a link that has not delivered the news.
+    pub told: BTreeSet<i64>,
     /// Sessions opened in read-only mode, which no other member knows.
     pub local_sessions: Sessions,
     pub watches: Watches,
@@ -83,6 +85,7 @@ impl MemberState {
             backlog: VecDeque::new(),
             outbox: VecDeque::new(),
             touched: BTreeSet::new(),
+            told: BTreeSet::new(),
             local_sessions: Sessions::new(config.tick),
             watches: Watches::new(config.version),
             by_session: HashMap::new(),

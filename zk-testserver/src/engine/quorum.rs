@@ -41,11 +41,33 @@ impl Engine {
             if !was_up {
                 self.report_touches_of(index);
             }
-            while let Some(proposal) = self.members[index].outbox.pop_front() {
-                self.decide(index, proposal);
-            }
+            self.deliver_to_leader(index);
         }
         self.serve_connections(index);
+    }
+
+    /// What a member has sent arrives in order, so an earlier report comes before the requests.
+    fn deliver_to_leader(&mut self, index: usize) {
+        for session in std::mem::take(&mut self.members[index].told) {
+            self.sessions.touch(session, self.now);
+        }
+        while let Some(proposal) = self.members[index].outbox.pop_front() {
+            self.decide(index, proposal);
+        }
+    }
+
+    /// The link of a member that is cut off carries what waits on it, first to the leader and then back.
+    pub(crate) fn flicker(&mut self, index: usize) -> bool {
+        let member = &self.members[index];
+        if !matches!(member.link, Link::CutOff(_)) || member.outdated || member.outbox.is_empty() {
+            return false;
+        }
+        self.deliver_to_leader(index);
+        let member = &mut self.members[index];
+        member.told = std::mem::take(&mut member.touched);
+        while self.apply_next(index) {}
+        self.serve_connections(index);
+        true
     }
 
     /// A process that was paused can read its clients before it hears from its peers.
@@ -75,6 +97,7 @@ impl Engine {
         let member = &mut self.members[index];
         member.outbox.clear();
         member.touched.clear();
+        member.told.clear();
         member.local_sessions = Sessions::new(self.config.tick);
         (member.leads, member.outdated) = (false, false);
         if member.link.is_up() {
