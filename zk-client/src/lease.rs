@@ -1,7 +1,7 @@
 //! Proof that the session cannot have expired yet: what locks and elections stand on.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -29,7 +29,7 @@ pub enum LeaseEnd {
 
 /// An unbroken stretch of time in which the ensemble cannot expire the session. Its end is final.
 ///
-/// Every write renews it, as do heartbeats while a [`LeaseKeeper`] exists. Clones share one lease.
+/// Writes renew it, as do heartbeats while a [`LeaseKeeper`] exists. Clones share one lease.
 #[derive(Debug, Clone)]
 pub struct SessionLease(Arc<Term>);
 
@@ -115,6 +115,7 @@ impl SessionLease {
 #[derive(Debug, Default)]
 pub(crate) struct LeaseBoard {
     keepers: AtomicUsize,
+    was_ever_kept: AtomicBool,
     latest: Mutex<Option<SessionLease>>,
     published: Notify,
 }
@@ -128,6 +129,10 @@ impl LeaseBoard {
     pub(crate) fn is_kept(&self) -> bool {
         self.keepers.load(Ordering::Relaxed) > 0
     }
+
+    pub(crate) fn was_ever_kept(&self) -> bool {
+        self.was_ever_kept.load(Ordering::Relaxed)
+    }
 }
 
 /// While one of these exists, heartbeats go through the quorum, which renews the session's lease.
@@ -137,6 +142,7 @@ pub struct LeaseKeeper(Arc<Shared>);
 
 impl LeaseKeeper {
     pub(crate) fn new(shared: Arc<Shared>) -> Self {
+        shared.lease.was_ever_kept.store(true, Ordering::Relaxed);
         let is_first = shared.lease.keepers.fetch_add(1, Ordering::Relaxed) == 0;
         let keeper = Self(shared);
         // What is left of a lease that nobody kept may not last until the next heartbeat is answered.
@@ -149,7 +155,8 @@ impl LeaseKeeper {
         keeper
     }
 
-    /// The lease that runs now, if one does. One normally does once a write has succeeded.
+    /// The lease that runs now, if one does. One normally does once a write has succeeded. A client that has
+    /// been idle, and never had a keeper before, needs a second write.
     pub fn current(&self) -> Option<SessionLease> {
         let latest = self.0.lease.latest.lock().clone();
         latest.filter(SessionLease::is_valid)

@@ -153,10 +153,11 @@ impl Session {
         let verdict = verdict(&result);
         // A server that checks ACLs eagerly refuses without asking the leader, and gives no zxid then.
         let refused_locally = header.error.is_some() && header.zxid <= 0;
-        let through_quorum = sent.is_write && whole && !refused_locally && proves_quorum(verdict);
+        let earned = sent.earns.filter(|_| whole && !refused_locally && proves_quorum(verdict));
+        let by_leader = earned.is_some() || (sent.opcode == OpCode::Sync && verdict.is_none());
         let is_fatal = |code| match &sent.purpose {
             Purpose::Close => false,
-            Purpose::Heartbeat => !through_quorum,
+            Purpose::Heartbeat => !by_leader,
             Purpose::Chore if sent.xid == xid::SET_WATCHES => true,
             Purpose::Watching(interest) if self.registry.is_relied_on(interest) => true,
             _ => is_about_the_session(code),
@@ -171,10 +172,9 @@ impl Session {
         link.note_reply_size(size);
         // Auth packets do not touch the session.
         if sent.xid != xid::AUTH {
-            link.anchors.record(sent.at, now);
+            link.anchors.record(sent.at, now, by_leader);
         }
-        if through_quorum {
-            let until = link.anchors.lease_end();
+        if let Some(until) = earned {
             self.renew_lease(now, until);
         }
         self.note_zxid(&sent, header.zxid);
@@ -208,7 +208,7 @@ impl Session {
         match sent.purpose {
             Purpose::Chore => return,
             Purpose::Close => return self.finish(),
-            Purpose::Heartbeat => return self.conclude_heartbeat(sent.is_write, header.zxid),
+            Purpose::Heartbeat => return self.conclude_heartbeat(sent.opcode, header.zxid),
             Purpose::Batch(count) => {
                 return self.conclude_batch(count, result.ok().and_then(Result::ok), size);
             }
@@ -226,9 +226,10 @@ impl Session {
         self.flights.answer(result.map(|result| Reply { result, watch }));
     }
 
-    fn conclude_heartbeat(&mut self, was_barrier: bool, zxid: i64) {
-        self.link.iter_mut().for_each(|link| link.heartbeat.answered());
-        if !was_barrier {
+    fn conclude_heartbeat(&mut self, opcode: OpCode, zxid: i64) {
+        let needs_second = opcode == OpCode::Sync && self.shared.lease.is_kept();
+        self.link.iter_mut().for_each(|link| link.heartbeat.answered(needs_second));
+        if opcode != OpCode::Multi {
             return;
         }
         self.needs_barrier = false;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use zk_proto::OpCode;
 
 use super::anchors::Anchors;
+use super::heartbeat::Heartbeat;
 use crate::clock::Moment;
 use crate::connect::{Credentials, Grant};
 use crate::watch::Interest;
@@ -51,7 +52,8 @@ impl Purpose {
 pub(super) struct Sent {
     pub(super) xid: i32,
     pub(super) opcode: OpCode,
-    pub(super) is_write: bool,
+    /// For a write: the end of the lease that its success proves.
+    pub(super) earns: Option<Moment>,
     pub(super) at: Moment,
     pub(super) purpose: Purpose,
 }
@@ -81,12 +83,7 @@ impl Link {
         Self {
             in_flight: VecDeque::new(),
             anchors: Anchors::new(grant.timeout, grant.asked),
-            heartbeat: Heartbeat {
-                timeout: grant.timeout,
-                due: now,
-                unanswered: VecDeque::new(),
-                wanted: false,
-            },
+            heartbeat: Heartbeat::new(grant.timeout, now),
             restoring,
             discarding: 0,
             just_answered: 0,
@@ -113,42 +110,5 @@ impl Link {
     pub(super) fn has_room(&self) -> bool {
         self.in_flight.len()
             < (MAX_AWAITED_BYTES / self.reply_size.max(1)).clamp(MIN_IN_FLIGHT, MAX_IN_FLIGHT)
-    }
-}
-
-/// One heartbeat every T/6, with T the session timeout. An unanswered one does not hold back the next: while a
-/// long reply trickles in, nothing else may be keeping the session alive.
-#[derive(Debug)]
-pub(super) struct Heartbeat {
-    timeout: Duration,
-    due: Moment,
-    /// When each was sent.
-    unanswered: VecDeque<Moment>,
-    /// Somebody waits for a lease, so the next one is due as soon as none is unanswered.
-    pub(super) wanted: bool,
-}
-
-impl Heartbeat {
-    /// Whether to send one now; if so, it counts as sent.
-    pub(super) fn start(&mut self, now: Moment) -> bool {
-        let start = self.due <= now || (self.wanted && self.unanswered.is_empty());
-        if start {
-            (self.due, self.wanted) = (now + self.timeout / 6, false);
-            self.unanswered.push_back(now);
-        }
-        start
-    }
-
-    pub(super) fn answered(&mut self) {
-        self.unanswered.pop_front();
-    }
-
-    /// When to change server: early enough to resume elsewhere before the lease runs out.
-    pub(super) fn gives_up_at(&self, last_contact: Moment) -> Option<Moment> {
-        self.unanswered.front().map(|sent| last_contact.max(*sent) + self.timeout / 5)
-    }
-
-    pub(super) fn next_deadline(&self, last_contact: Moment) -> Moment {
-        self.gives_up_at(last_contact).map_or(self.due, |at| at.min(self.due))
     }
 }

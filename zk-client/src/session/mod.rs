@@ -2,6 +2,7 @@
 
 mod anchors;
 mod flight;
+mod heartbeat;
 mod inbound;
 mod link;
 mod outbound;
@@ -189,7 +190,7 @@ impl Session {
             tracing::warn!(server = %link.grant.endpoint.host, %cause, "disconnected");
             self.shared.status.update(|status| status.state = Some(ConnectionState::Suspended));
         }
-        self.needs_barrier |= link.in_flight.iter().any(|sent| sent.is_write);
+        self.needs_barrier |= link.in_flight.iter().any(|sent| sent.earns.is_some());
         self.registry.on_disconnect();
         // Replies come in order, so every zxid seen is from before the unanswered requests ran.
         self.flights.on_disconnect(self.live.as_ref().map_or(0, |live| live.last_zxid), refused);
@@ -278,11 +279,13 @@ impl Session {
     }
 
     fn renew_lease(&mut self, now: Moment, until: Moment) {
-        let Some(live) = self.live.as_ref().filter(|_| self.closing.is_none() && now < until) else { return };
+        let Some(link) = self.link.as_ref().filter(|_| self.closing.is_none() && now < until) else { return };
         match &mut self.lease {
             Some((lease, known)) if lease.move_end(until.max(*known)) => *known = until.max(*known),
+            // A lock that was granted on it would be lost at once.
+            _ if !link.heartbeat.can_renew(until) => {}
             slot => {
-                let lease = SessionLease::new(live.key.id, self.shared.clock.clone(), until);
+                let lease = SessionLease::new(link.grant.key.id, self.shared.clock.clone(), until);
                 self.shared.lease.publish(lease.clone());
                 *slot = Some((lease, until));
             }

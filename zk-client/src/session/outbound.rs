@@ -3,6 +3,7 @@
 use bytes::BytesMut;
 use zk_proto::{ANY_VERSION, ErrorCode, MultiOp, OpCode, Request, xid};
 
+use super::heartbeat::Beat;
 use super::link::{Link, Purpose, Sent};
 use super::{Batching, Flight, Session};
 use crate::clock::Moment;
@@ -56,9 +57,8 @@ impl Session {
     /// Appends what can be sent now. Returns whether more is held back only because `out` is full.
     pub(crate) fn transmit(&mut self, now: Moment, out: &mut BytesMut) -> bool {
         let Some(link) = self.link.as_mut().filter(|link| !link.close_sent) else { return false };
-        if link.heartbeat.start(now) {
-            let through_quorum = !link.grant.read_only && (self.needs_barrier || self.shared.lease.is_kept());
-            self.send(now, &if through_quorum { barrier() } else { Request::Ping }, Purpose::Heartbeat, out);
+        if let Some(request) = link.heartbeat.start(now).and_then(|beat| self.heartbeat(now, beat)) {
+            self.send(now, &request, Purpose::Heartbeat, out);
         }
         while self.link.as_ref().is_some_and(Link::has_room) {
             if out.len() >= MAX_BUFFERED {
@@ -78,6 +78,23 @@ impl Session {
         false
     }
 
+    fn heartbeat(&self, now: Moment, beat: Beat) -> Option<Request> {
+        let (link, lease) = (self.link.as_ref()?, &self.shared.lease);
+        Some(if link.grant.read_only {
+            Request::Ping
+        } else if self.needs_barrier
+            || beat == Beat::Second
+            || (lease.is_kept() && link.anchors.is_fresh(now))
+        {
+            barrier()
+        } else if lease.was_ever_kept() {
+            // Also between locks, so that the write that takes the next one earns its lease by itself.
+            Request::Sync { path: "/".to_owned() }
+        } else {
+            Request::Ping
+        })
+    }
+
     fn send(&mut self, now: Moment, request: &Request, purpose: Purpose, out: &mut BytesMut) {
         let Some(link) = &mut self.link else { return };
         let xid = match request {
@@ -94,7 +111,7 @@ impl Session {
         link.in_flight.push_back(Sent {
             xid,
             opcode: request.opcode(),
-            is_write: request.is_write(),
+            earns: request.is_write().then(|| link.anchors.lease_end()),
             at: now,
             purpose,
         });

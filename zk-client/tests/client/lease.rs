@@ -17,12 +17,14 @@ async fn a_kept_lease_is_renewed_through_the_quorum_once_per_session_and_through
     proxy.clear_log();
     sleep(client.session_timeout() * 3 + ms(10)).await;
     assert_eq!((proxy.total(OpCode::Multi), proxy.total(OpCode::Ping)), (18, 0));
+    assert!(proxy.total(OpCode::Sync) <= 18);
     proxy.silence_open();
     sleep(client.session_timeout() * 3).await;
     assert!(lease.is_valid() && client.status().connections == 2);
 
     drop(keepers);
-    assert_eq!(lease.ended().await, LeaseEnd::RanOut);
+    proxy.clear_log();
+    assert_eq!((lease.ended().await, proxy.total(OpCode::Multi)), (LeaseEnd::RanOut, 0));
 }
 
 #[tokio::test(start_paused = true)]

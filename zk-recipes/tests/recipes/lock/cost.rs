@@ -57,6 +57,23 @@ async fn a_free_lock_is_one_flight_and_two_on_a_new_path() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn after_idling_only_a_clients_first_lock_takes_a_second_flight_and_each_is_kept() {
+    for idle in (0..24).map(|step| SESSION_TIMEOUT + SESSION_TIMEOUT * step / 24) {
+        let fixture = Fixture::in_memory().await;
+        let (client, proxy) = delayed(&fixture).await;
+        make(&client, [PATH]).await;
+        for flights in [2, 1, 1] {
+            sleep(idle).await;
+            assert_eq!(flights_to_acquire(&mutex(&client), &fixture, &proxy).await, flights, "{idle:?}");
+        }
+        sleep(idle).await;
+        let guard = take(&mutex(&client)).await;
+        sleep(SESSION_TIMEOUT * 2).await;
+        assert!(guard.is_held(), "{idle:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_short_hold_is_three_requests_and_no_watch() {
     let fixture = Fixture::in_memory().await;
     let (client, proxy) = delayed(&fixture).await;
@@ -208,7 +225,7 @@ async fn two_thousand_held_locks_cost_only_the_sessions_heartbeat() {
     sleep(Duration::from_secs(1)).await;
     proxy.clear_log();
     sleep(SESSION_TIMEOUT * 10).await;
-    assert!(proxy.count(Match::any()) <= 61);
+    assert!(proxy.count(Match::any()) <= 2 * 61 && proxy.count(Match::write()) <= 61);
     assert!(guards.iter().all(|guard| guard.as_ref().unwrap().is_held()));
     drop(guards);
     sleep(Duration::from_secs(1)).await;

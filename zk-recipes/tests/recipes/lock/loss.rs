@@ -10,7 +10,7 @@ use tokio::runtime::Runtime;
 use tokio::time::{Instant, sleep};
 use zk_client::{Client, ErrorKind};
 use zk_recipes::{Lock, LockGuard, LockLost};
-use zk_testserver::ApacheEnsemble;
+use zk_testserver::{ApacheEnsemble, ApacheServer};
 
 use super::{KINDS, PATH, Waiter, for_each_kind, is_busy, mutex, take};
 
@@ -62,6 +62,53 @@ async fn a_holder_on_an_isolated_apache_member_stops_before_a_rival_starts() {
     let client = on(victim).session_timeout(SHORT_SESSION).connect().await.unwrap();
     let other = on(leader).connect().await.unwrap();
     assert_knows_first(&mutex(&client), &mutex(&other), |_| ensemble.isolate(victim).unwrap()).await;
+}
+
+/// `client` is idle on a follower that no longer reports it, and goes on to ask for a free lock. `flicker` lets
+/// that one request through and back.
+async fn assert_one_exchange_grants_nothing(client: &Client, other: &Client, flicker: impl AsyncFnOnce()) {
+    sleep(client.session_timeout() * 3 / 4).await;
+    let late = tokio::spawn(mutex(client).acquire());
+    flicker().await;
+    assert_eq!(other.get_children().for_path(PATH).await.unwrap().len(), 1);
+    let rival = soon(mutex(other).acquire()).await.unwrap();
+    let late = late.now_or_never().and_then(|acquired| acquired.unwrap().ok());
+    assert!(rival.is_held() && !late.is_some_and(|guard| guard.is_held()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_commit_without_the_followers_report_grants_nothing() {
+    let fixture = Fixture::in_memory_cluster(3).await;
+    let members = fixture.cluster().members();
+    let on = |member: usize| members[member].connect_string() + fixture.chroot();
+    let client =
+        fixture.client_with(|builder| builder.connect_string(on(0)).session_timeout(SHORT_SESSION)).await;
+    let other = fixture.client_with(|builder| builder.connect_string(on(1))).await;
+    other.create().creating_parents_if_needed().for_path(PATH, "").await.unwrap();
+    members[0].cut_off();
+    assert_one_exchange_grants_nothing(&client, &other, async || {
+        eventually("the create", async || members[0].flicker()).await;
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs Apache ZooKeeper"]
+async fn a_commit_without_an_apache_followers_report_grants_nothing() {
+    let ensemble = ApacheServer::builder().config("syncLimit", 200).start_ensemble().await.unwrap();
+    let (victim, leader) = (ensemble.follower().await.unwrap(), ensemble.leader().await.unwrap());
+    let on = |member: usize| Client::builder().connect_string(ensemble.members()[member].connect_string());
+    let other = on(leader).connect().await.unwrap();
+    other.create().creating_parents_if_needed().for_path(PATH, "").await.unwrap();
+    let client = on(victim).session_timeout(SHORT_SESSION * 3).connect().await.unwrap();
+    ensemble.hold(leader, victim).unwrap();
+    assert_one_exchange_grants_nothing(&client, &other, async || {
+        eventually("the commit", async || !other.get_children().for_path(PATH).await.unwrap().is_empty())
+            .await;
+        ensemble.hold(victim, leader).unwrap();
+        ensemble.release(leader, victim).unwrap();
+    })
+    .await;
 }
 
 #[tokio::test]
