@@ -77,12 +77,14 @@
 mod authority;
 mod cancel;
 mod fixture;
+mod panics;
 mod wait;
 
 #[cfg(feature = "tls")]
 pub use authority::Authority;
 pub use cancel::{drop_at_pending, drop_when_woken};
 pub use fixture::{Fixture, NAMESPACE, SESSION_TIMEOUT};
+pub use panics::panics_so_far;
 pub use wait::{PATIENCE, eventually, soon};
 pub use zk_proto::{OpCode, Request};
 pub use zk_testserver::{Aftermath, Backend, Fault, FaultProxy, Hold, JavaProcess, JavaProgram, Match};

@@ -150,4 +150,19 @@ pub(super) mod tests {
             assert!(parse(line).unwrap_err().to_string().contains(line));
         }
     }
+
+    #[test]
+    fn any_line_is_a_member_or_is_named() {
+        let pieces = ["a", "é", "1", "70000", ":", ":1", ";", "|", "[", "]", "=", ":observer", "0.0.0.0"];
+        let (mut random, mut members) = (fastrand::Rng::with_seed(1), 0);
+        for _ in 0..20_000 {
+            let addresses: String = (0..random.usize(..8)).filter_map(|_| random.choice(pieces)).collect();
+            let line = format!("server.1={addresses}");
+            match parse(&line) {
+                Ok(config) => members += usize::from(config.members[0].to_string() == line),
+                Err(error) => assert!(error.to_string().contains(&line)),
+            }
+        }
+        assert!(members > 0);
+    }
 }

@@ -191,4 +191,18 @@ mod tests {
             assert!(matches!(&error, SaslError::Rejected(text) if text.contains(fault)), "{error}");
         }
     }
+
+    #[test]
+    fn any_challenge_is_met_or_rejected() {
+        let pieces = ["nonce=", "realm=", "qop=", "algorithm=md5-sess,", "auth", "é", "\"", "\\", ",", "="];
+        let (mut random, mut met) = (fastrand::Rng::with_seed(1), 0);
+        for _ in 0..20_000 {
+            let challenge: String = (0..random.usize(..10)).filter_map(|_| random.choice(pieces)).collect();
+            match respond(&challenge, URI, "c") {
+                Ok(_) => met += 1,
+                Err(error) => assert!(matches!(error, SaslError::Rejected(_)), "{challenge}"),
+            }
+        }
+        assert!(met > 0);
+    }
 }

@@ -1,12 +1,15 @@
 //! Servers that are not Apache ZooKeeper, or that send nonsense.
 
+use std::pin::Pin;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll};
 
 use bytes::{BufMut, BytesMut};
-use futures::future::join_all;
+use futures::future::{join, join_all};
 use futures::{FutureExt, StreamExt, TryFutureExt};
-use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
+use testkit::{panics_so_far, soon};
+use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWriteExt, DuplexStream, ReadBuf};
 use tokio::time::Instant;
 use zk_client::{Client, ClientBuilder, ConnectionState, ErrorCode, ErrorKind, Stat};
 use zk_proto::{
@@ -230,7 +233,7 @@ fn damage(random: &mut fastrand::Rng, out: &mut BytesMut) {
 #[tokio::test(start_paused = true)]
 async fn garbage_wrong_xids_and_huge_lengths_cause_no_panic_and_no_hang() {
     let seeds = std::env::var("ZK_FUZZ_SEEDS").map_or(300, |seeds| seeds.parse().unwrap());
-    let (mut succeeded, mut failed) = (0, 0);
+    let (mut succeeded, mut failed, panics) = (0, 0, panics_so_far());
     for seed in 0..seeds {
         let mut random = fastrand::Rng::with_seed(seed);
         let builder = scripted(move |asked, out| {
@@ -243,10 +246,9 @@ async fn garbage_wrong_xids_and_huge_lengths_cause_no_panic_and_no_hang() {
         let client = builder.namespace("ns").max_reply_size(1 << 16).call_timeout(secs(20)).build().unwrap();
         let _keeper = client.lease_keeper();
         let started = Instant::now();
-        let _watches = tokio::join!(
-            client.watch().recursive().for_path("/"),
-            client.get_data().watched().for_path("/a")
-        );
+        let _watches =
+            soon(join(client.watch().recursive().for_path("/"), client.get_data().watched().for_path("/a")))
+                .await;
         let calls = [
             client.get_data().for_paths(["/a"; 5]).map_ok(drop).boxed(),
             client.get_children().for_path("/a").map_ok(drop).boxed(),
@@ -261,12 +263,58 @@ async fn garbage_wrong_xids_and_huge_lengths_cause_no_panic_and_no_hang() {
             client.transaction().check("/a", 0).commit().map_ok(drop).boxed(),
             client.delete().guaranteed().for_path("/a"),
         ];
-        for result in join_all(calls).await {
+        for result in soon(join_all(calls)).await {
             *if result.is_ok() { &mut succeeded } else { &mut failed } += 1;
         }
-        // A driver that had panicked would have closed the client.
         assert!(!client.status().closed && started.elapsed() <= secs(41), "seed {seed}");
-        client.close().await;
+        soon(client.close()).await;
+        assert_eq!(panics_so_far(), panics, "seed {seed}");
     }
     assert!(succeeded > 0 && failed > 0, "{succeeded} calls succeeded and {failed} failed");
+}
+
+/// Notes the largest buffer that it is asked to fill.
+struct Gauge<R>(R, Arc<AtomicUsize>);
+
+impl<R: AsyncRead + Unpin> AsyncRead for Gauge<R> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        self.1.fetch_max(buffer.capacity(), Ordering::SeqCst);
+        Pin::new(&mut self.0).poll_read(cx, buffer)
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_length_that_no_bytes_follow_causes_no_large_allocation() {
+    for (length, in_handshake) in
+        [60 << 20, i32::MAX].into_iter().flat_map(|length| [(length, true), (length, false)])
+    {
+        let largest = Arc::new(AtomicUsize::new(0));
+        let gauge = largest.clone();
+        let dialer = move |_| {
+            let (near, far) = io::duplex(1 << 16);
+            tokio::spawn(serve(far, move |asked, out| {
+                let is_stretched =
+                    in_handshake || matches!(asked, Asked::Request(_, Request::GetData { .. }));
+                answer(asked, out);
+                if is_stretched {
+                    out[..4].copy_from_slice(&length.to_be_bytes());
+                }
+                true
+            }));
+            let (input, output) = io::split(near);
+            std::future::ready(Ok(io::join(Gauge(input, gauge.clone()), output)))
+        };
+        let client = Client::builder()
+            .connect_string("scripted")
+            .dialer(dialer)
+            .call_timeout(secs(20))
+            .build()
+            .unwrap();
+        assert!(soon(client.get_data().for_path("/a")).await.is_err());
+        assert!((1..5 << 20).contains(&largest.load(Ordering::SeqCst)), "{largest:?} for {length}");
+    }
 }

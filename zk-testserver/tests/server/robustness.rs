@@ -4,8 +4,8 @@ use bytes::BytesMut;
 use fastrand::Rng;
 use tokio::time::sleep;
 use zk_proto::{
-    Acl, AddWatchMode, CreateMode, CreateRequest, ErrorCode, MultiOp, MultiResult, Perms, Request, Response,
-    Secret,
+    Acl, AddWatchMode, CreateMode, CreateRequest, ErrorCode, MultiOp, MultiResult, Perms, Record, Request,
+    Response, Secret, frame,
 };
 use zk_testserver::{Control, TestCluster, TestServer};
 
@@ -43,12 +43,25 @@ async fn malformed_bytes_harm_only_their_own_connection() {
     bystander.ok(ephemeral("/bystander")).await;
     for seed in 0..3_000 {
         let (mut generator, mut wire) = (generator(seed), Wire::link(&server, 0).await);
-        if seed % 10 != 0 {
-            wire = wire.opened(&hello(200)).await;
+        match seed % 10 {
+            0 => {}
+            1 => {
+                let mut bytes = BytesMut::new();
+                frame::write(&mut bytes, |out| hello(200).write(out));
+                damage(&mut bytes, &mut generator.rng);
+                wire.send_bytes(&bytes).await;
+            }
+            _ => wire = wire.opened(&hello(200)).await,
+        }
+        let logs_in = seed % 10 == 2;
+        if logs_in {
+            wire.ok(Request::Sasl { token: Secret::default() }).await;
         }
         for xid in 0..8 {
             let mut bytes = BytesMut::new();
-            generator.request(server.zxid()).write_frame(xid, &mut bytes);
+            let token = Secret(r#"username="bob",cnonce="a\"b",authzid="bob",response=00"#.into());
+            let request = if logs_in { Request::Sasl { token } } else { generator.request(server.zxid()) };
+            request.write_frame(xid, &mut bytes);
             damage(&mut bytes, &mut generator.rng);
             wire.send_bytes(&bytes).await;
         }
@@ -70,7 +83,7 @@ async fn a_cluster_recovers_from_random_faults_and_keeps_nothing_of_dead_session
         let (mut generator, mut wires) = (generator(seed), Vec::new());
         for _ in 0..60 {
             let member = &cluster.members()[generator.rng.usize(..3)];
-            match generator.rng.u32(..16) {
+            match generator.rng.u32(..17) {
                 0 => member.stop(),
                 1 => member.cut_off(),
                 2 => member.stall(),
@@ -78,6 +91,7 @@ async fn a_cluster_recovers_from_random_faults_and_keeps_nothing_of_dead_session
                 4 => member.lag_by(ms(150)),
                 5 | 6 => member.restart().unwrap(),
                 7..10 => member.heal(),
+                10 => _ = member.flicker(),
                 _ if cluster.dialer()(member.connect_string()).await.is_ok() => {
                     let mut wire = Wire::link(&cluster, member.index()).await;
                     wire.send_handshake(&hello(500)).await;
