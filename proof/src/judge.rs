@@ -19,13 +19,13 @@ impl Findings {
 /// What the records alone show.
 pub(crate) fn judge_history(records: &[Record]) -> Vec<Violation> {
     let mut findings = Findings::default();
-    let mut holds = BTreeMap::<&str, Vec<&Hold>>::new();
+    let mut holds = BTreeMap::<&str, Vec<Hold>>::new();
     let mut raises = BTreeMap::<&str, Vec<(Moment, i64)>>::new();
     let (mut prizes, mut evictions, mut ends) = (BTreeSet::new(), BTreeMap::new(), BTreeMap::new());
     for record in records {
         match record {
             Record::Violated(violation) => findings.0.push(violation.clone()),
-            Record::Held(hold) => holds.entry(&hold.lock).or_default().push(hold),
+            Record::Held(hold) => holds.entry(&hold.lock).or_default().push(hold.clone()),
             Record::Raised { register, value, at } => raises.entry(register).or_default().push((*at, *value)),
             Record::Evicted { session, at } => _ = evictions.entry(session).or_insert(at),
             Record::Ended { session, at } => _ = ends.insert(session, at),
@@ -36,13 +36,20 @@ pub(crate) fn judge_history(records: &[Record]) -> Vec<Violation> {
         }
     }
     for mut holds in holds.into_values() {
-        holds.retain(|hold| evictions.get(&hold.session).is_none_or(|at| hold.until < **at));
+        holds.retain_mut(|hold| {
+            evictions.get(&hold.session).is_none_or(|at| {
+                hold.until = hold.until.min(**at);
+                hold.from < **at
+            })
+        });
         holds.sort_by_key(|hold| hold.from);
         check_holds(&holds, &mut findings);
     }
     for record in records {
         if let Record::Promised { session, until } = record
-            && let Some(at) = ends.get(session).filter(|at| **at < until && !evictions.contains_key(session))
+            && let Some(at) = ends
+                .get(session)
+                .filter(|at| **at < until && evictions.get(session).is_none_or(|evicted| evicted > *at))
         {
             findings.add(
                 Check::Lease,
@@ -63,7 +70,7 @@ pub(crate) fn judge_history(records: &[Record]) -> Vec<Violation> {
 }
 
 /// The holds of one lock, in the order in which they began.
-fn check_holds(holds: &[&Hold], findings: &mut Findings) {
+fn check_holds(holds: &[Hold], findings: &mut Findings) {
     let mut holders = Vec::<&Hold>::new();
     for hold in holds {
         holders.retain(|earlier| earlier.until > hold.from);
@@ -82,6 +89,7 @@ fn check_holds(holds: &[&Hold], findings: &mut Findings) {
 pub(crate) fn judge_tree(records: &[Record], tree: &Tree) -> Vec<Violation> {
     let mut findings = Findings::default();
     check_marks(records, tree, &mut findings);
+    check_prizes(records, tree, &mut findings);
     check_counter(records, tree, &mut findings);
     check_fenced_writes(tree, &mut findings);
     for (path, _) in tree.iter().filter(|(_, node)| node.is_ephemeral) {
@@ -125,6 +133,19 @@ fn check_marks(records: &[Record], tree: &Tree, findings: &mut Findings) {
     }
     for mark in left.keys().map(String::as_str).chain(removals.into_keys()) {
         findings.add(Check::Writes, format!("nobody wrote {mark:?}"));
+    }
+}
+
+/// Somebody made each write that rivals raced for, and must not have been told otherwise.
+fn check_prizes(records: &[Record], tree: &Tree, findings: &mut Findings) {
+    let mut unclaimed: BTreeSet<_> = workload::prizes(tree).collect();
+    for record in records {
+        if let Record::Won { prize } | Record::MayHaveWon { prize } = record {
+            unclaimed.remove(prize);
+        }
+    }
+    for prize in unclaimed {
+        findings.add(Check::Writes, format!("whoever won {prize} was told of a refusal"));
     }
 }
 
@@ -202,7 +223,7 @@ mod tests {
         };
         assert_eq!(overlap(0, 13), []);
         assert_eq!(overlap(2, 13), [Check::Exclusion]);
-        assert_eq!(overlap(0, 16), [Check::Exclusion]);
+        assert_eq!(overlap(0, 15), [Check::Exclusion]);
     }
 
     #[test]
@@ -213,6 +234,23 @@ mod tests {
         };
         assert_eq!(ends_at(5), []);
         assert_eq!(ends_at(4), [Check::Lease]);
+    }
+
+    #[test]
+    fn an_eviction_excuses_no_end_that_came_before_it() {
+        let evicted_at = |second| {
+            let promised = Record::Promised { session: 1, until: Moment::from_secs(5) };
+            let evicted = Record::Evicted { session: 1, at: Moment::from_secs(second) };
+            failed(&[promised, Record::Ended { session: 1, at: Moment::from_secs(3) }, evicted], &[])
+        };
+        assert_eq!((evicted_at(3), evicted_at(4)), (vec![], vec![Check::Lease]));
+    }
+
+    #[test]
+    fn a_prize_needs_somebody_who_may_have_won_it() {
+        let nodes: [(&str, &[u8]); 1] = [("/prize/0", b"")];
+        assert_eq!(failed(&[Record::MayHaveWon { prize: "/prize/0".into() }], &nodes), []);
+        assert_eq!(failed(&[], &nodes), [Check::Writes]);
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! Faults between one client and the servers.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
@@ -40,25 +41,62 @@ const OUTAGES: [Outage; 6] = [
 /// One worker's way to the servers.
 pub(crate) struct Link {
     pub(crate) worker: usize,
-    pub(crate) proxy: FaultProxy,
-    pub(crate) latency: Duration,
     pub(crate) session_timeout: Duration,
+    proxy: FaultProxy,
+    latency: Duration,
+    /// How many partitions keep the worker from other servers. They overlap with the link's own faults.
+    partitions: Cell<u32>,
+    is_broken: Cell<bool>,
 }
 
 impl Link {
+    pub(crate) fn new(
+        worker: usize,
+        proxy: FaultProxy,
+        latency: Duration,
+        session_timeout: Duration,
+    ) -> Self {
+        Self {
+            worker,
+            session_timeout,
+            proxy,
+            latency,
+            partitions: Cell::new(0),
+            is_broken: Cell::new(false),
+        }
+    }
+
+    /// Leaves the worker only the server that it has, as on that side of a partition, until `rejoin`.
+    pub(crate) fn strand(&self) {
+        self.partitions.update(|partitions| partitions + 1);
+        self.proxy.refuse_new();
+    }
+
+    pub(crate) fn rejoin(&self) {
+        self.partitions.update(|partitions| partitions - 1);
+        if !self.is_broken.get() {
+            self.heal();
+        }
+    }
+
     /// Breaks the link again and again, and leaves it whole.
     pub(crate) async fn plague(&self, mut pace: Pace, journal: &Journal) {
         while pace.next().await {
+            self.is_broken.set(true);
             self.break_once(&mut pace, journal).await;
+            self.is_broken.set(false);
             self.proxy.disarm();
             self.proxy.clear_log();
             self.heal();
         }
     }
 
-    pub(crate) fn heal(&self) {
+    fn heal(&self) {
         self.proxy.heal();
         self.proxy.delay(self.latency);
+        if self.partitions.get() > 0 {
+            self.proxy.refuse_new();
+        }
     }
 
     async fn break_once(&self, pace: &mut Pace, journal: &Journal) {
@@ -74,13 +112,13 @@ impl Link {
                 let aftermath = pace.rng.pick(&AFTERMATHS);
                 let proxy = proxy.with_aftermath(aftermath);
                 let (what, loss) = match kind {
-                    0 => ("an event after", proxy.lose_notification(|_| true)),
-                    1 | 2 => ("the request of", proxy.lose_request(choice)),
-                    _ => ("the reply to", proxy.lose_reply(choice)),
+                    0 => ("an event".to_owned(), proxy.lose_notification(|_| true)),
+                    1 | 2 => (format!("the request of {frame}"), proxy.lose_request(choice)),
+                    _ => (format!("the reply to {frame}"), proxy.lose_reply(choice)),
                 };
                 if timeout(patience, loss.fired()).await.is_ok() {
                     let length = if aftermath == Aftermath::Cut { Duration::ZERO } else { outage };
-                    strike(format!("lost {what} {frame}, then {aftermath:?}"), length).await;
+                    strike(format!("lost {what}, then {aftermath:?}"), length).await;
                 }
             }
             kind @ (6 | 7) => {

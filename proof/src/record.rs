@@ -86,6 +86,10 @@ pub(crate) enum Record {
     Won {
         prize: String,
     },
+    /// An entry in such a race that may have won.
+    MayHaveWon {
+        prize: String,
+    },
     /// A queue item reached a consumer, which tried to remove it with this result.
     Delivered {
         mark: String,
@@ -127,6 +131,8 @@ pub(crate) enum Record {
     Violated(Violation),
     /// A worker has carried out an order.
     Done,
+    /// A worker's process has ended.
+    Gone,
 }
 
 /// Where records go, and the clock that they are stamped by.

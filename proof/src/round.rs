@@ -35,6 +35,27 @@ pub struct Verdict {
     /// What was exercised.
     pub tally: Tally,
     pub(crate) records: Vec<Record>,
+    /// The round could not be played to its end, and no other can follow it.
+    pub(crate) is_cut_short: bool,
+}
+
+impl Verdict {
+    fn of(records: Vec<Record>, of_tree: Vec<Violation>) -> Self {
+        let mut tally = Tally::default();
+        for record in &records {
+            if let Record::Counted(count) = record {
+                tally.add(*count, 1);
+            }
+        }
+        let violations = [judge::judge_history(&records), of_tree].concat();
+        Self { violations, tally, records, is_cut_short: false }
+    }
+
+    /// What was recorded until then is still judged.
+    pub(crate) fn cut_short(trouble: &Trouble, records: Vec<Record>) -> Self {
+        let stop = Violation { check: Check::Progress, detail: trouble.to_string() };
+        Self { is_cut_short: true, ..Self::of(records, vec![stop]) }
+    }
 }
 
 pub(crate) struct Conductor {
@@ -45,40 +66,48 @@ pub(crate) struct Conductor {
 }
 
 impl Conductor {
-    pub(crate) async fn play(&mut self, plan: Plan, stage: &mut impl Stage) -> Result<Verdict, Trouble> {
+    pub(crate) async fn play(&mut self, plan: Plan, stage: &mut impl Stage) -> Verdict {
+        let mut records = Vec::new();
+        match self.conduct(plan, stage, &mut records).await {
+            Ok(of_tree) => Verdict::of(records, of_tree),
+            Err(trouble) => {
+                records.extend(std::iter::from_fn(|| self.records.try_recv().ok()));
+                Verdict::cut_short(&trouble, records)
+            }
+        }
+    }
+
+    /// Returns what is wrong with the tree and the clients at the end.
+    async fn conduct(
+        &mut self,
+        plan: Plan,
+        stage: &mut impl Stage,
+        records: &mut Vec<Record>,
+    ) -> Result<Vec<Violation>, Trouble> {
         let auditor = self.auditor.using_namespace(&plan.namespace)?;
         self.auditor.create().idempotent().for_path(auditor.namespace(), "").await?;
         workload::prepare(&auditor).await?;
 
-        let mut records = Vec::new();
-        self.order(&Order::Start(plan), &mut records).await?;
+        self.order(&Order::Start(plan), records).await?;
         stage.storm().await?;
-        self.order(&Order::Finish, &mut records).await?;
+        self.order(&Order::Finish, records).await?;
         let tree = tree::read(&auditor).await?;
         let config = tree::under(&tree, CONFIG).map(|(path, node)| (path.clone(), node.clone()));
-        self.order(&Order::Compare(config.collect()), &mut records).await?;
+        self.order(&Order::Compare(config.collect()), records).await?;
 
         // Clean-up runs in the background, so what is left counts only if it stays.
         let (deadline, mut pause) = (Instant::now() + PATIENCE, Duration::from_millis(250));
-        let violations = loop {
+        loop {
             let tree = tree::read(&auditor).await?;
-            let mut violations = judge::judge_tree(&records, &tree);
+            let mut violations = judge::judge_tree(records, &tree);
             let residue = stage.residue().await?.into_iter();
             violations.extend(residue.map(|detail| Violation { check: Check::Leaks, detail }));
             if violations.is_empty() || Instant::now() >= deadline {
-                break [judge::judge_history(&records), violations].concat();
+                return Ok(violations);
             }
             sleep(pause).await;
             pause *= 2;
-        };
-
-        let mut tally = Tally::default();
-        for record in &records {
-            if let Record::Counted(count) = record {
-                tally.add(*count, 1);
-            }
         }
-        Ok(Verdict { violations, tally, records })
     }
 
     /// Gives every worker the order, and collects records until all have carried it out.
@@ -90,6 +119,7 @@ impl Conductor {
         while busy > 0 {
             match timeout(PATIENCE * 2, self.records.recv()).await.ok().flatten() {
                 Some(Record::Done) => busy -= 1,
+                Some(Record::Gone) => return Err("a worker has ended".into()),
                 Some(record) => records.push(record),
                 None => return Err("a worker does not answer".into()),
             }

@@ -12,10 +12,14 @@ pub enum Count {
     Operations,
     /// Locks, leases and leaderships that were granted.
     Grants,
+    /// Those of them that came before all was healed.
+    GrantsUnderFaults,
     /// Grants that were lost while held.
     LostLeases,
     /// Writes of a former holder that were turned away because its node was gone.
     FencedOff,
+    /// Holders that were told of the deletion of their node.
+    Dismissals,
     /// Writes that were acknowledged.
     AcknowledgedWrites,
     /// Writes that failed for certain.
@@ -44,9 +48,10 @@ pub enum Count {
 const ESSENTIALS: &[Count] = {
     use Count::*;
     &[
-        Grants,
+        GrantsUnderFaults,
         LostLeases,
         FencedOff,
+        Dismissals,
         AcknowledgedWrites,
         RefusedWrites,
         UnknownOutcomes,

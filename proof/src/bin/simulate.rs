@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::process::ExitCode;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use clap::Parser;
 use proof::Tally;
@@ -40,23 +39,16 @@ impl FormatTime for VirtualTime {
 }
 
 fn main() -> ExitCode {
-    static SEED: AtomicU64 = AtomicU64::new(0);
     let arguments = Arguments::parse();
     let (from, seeds) = arguments.replay.map_or((arguments.from, arguments.seeds), |seed| (seed, 1));
     if arguments.replay.is_some() {
         let log = tracing_subscriber::fmt().with_max_level(tracing::Level::DEBUG);
         log.with_timer(VirtualTime(Default::default())).with_target(false).init();
     }
-    // tokio would swallow the panic of a background task.
-    std::panic::set_hook(Box::new(|panic| {
-        println!("seed {}: {panic}", SEED.load(Ordering::Relaxed));
-        std::process::exit(1);
-    }));
 
     let (mut tally, mut failed_seeds, mut failed_checks) = (Tally::default(), 0, BTreeMap::<_, u64>::new());
     for done in 0..seeds {
         let seed = from.wrapping_add(done);
-        SEED.store(seed, Ordering::Relaxed);
         let verdict = simulate(seed);
         verdict
             .violations

@@ -19,6 +19,9 @@ use crate::round::{Stage, Trouble};
 /// Servers miss each other after 10 s. Outages are measured against this, so that some end sooner and some later.
 const SERVER_PATIENCE: Duration = Duration::from_secs(8);
 
+/// Time for the others to miss a member, elect a leader, and expire the sessions that it still serves.
+const LONG_PARTITION: Duration = Duration::from_secs(22);
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum ServerFault {
     KillLeader,
@@ -27,6 +30,8 @@ pub(super) enum ServerFault {
     PauseFollower,
     IsolateLeader,
     IsolateFollower,
+    /// A follower hears nothing from the leader, and then the other way round.
+    OneWayLinks,
     RestartInTurn,
 }
 
@@ -57,6 +62,7 @@ impl World {
             PauseFollower,
             IsolateLeader,
             IsolateFollower,
+            OneWayLinks,
             RestartInTurn,
         ];
         let server_faults = Mutex::new(kinds.map(|kind| (kind, 0)).into());
@@ -97,6 +103,12 @@ impl World {
                 KillLeader | PauseLeader | IsolateLeader => leader,
                 _ => (leader + pace.rng.usize(1..=2)) % 3,
             };
+            let outage = match fault {
+                IsolateLeader | IsolateFollower => {
+                    pace.rng.pick(&[SERVER_PATIENCE, LONG_PARTITION]).max(outage)
+                }
+                _ => outage,
+            };
             let member = &ensemble.members()[index];
             self.journal.fault(Count::ServerFaults, format!("{fault:?}: {member:?}, {outage:?}"));
             match fault {
@@ -111,13 +123,20 @@ impl World {
                     member.resume()?;
                 }
                 IsolateLeader | IsolateFollower => {
-                    // These clients stay with the server that they have, as on its side of a partition.
                     let stranded: Vec<_> = self.links.iter().filter(|_| pace.rng.one_in(3)).collect();
-                    stranded.iter().for_each(|link| link.proxy.refuse_new());
+                    stranded.iter().for_each(|link| link.strand());
                     ensemble.isolate(index)?;
-                    sleep(outage.max(SERVER_PATIENCE)).await;
+                    sleep(outage).await;
                     ensemble.heal();
-                    stranded.iter().for_each(|link| link.heal());
+                    stranded.iter().for_each(|link| link.rejoin());
+                }
+                OneWayLinks => {
+                    ensemble.hold(leader, index)?;
+                    sleep(outage / 2).await;
+                    ensemble.hold(index, leader)?;
+                    ensemble.release(leader, index)?;
+                    sleep(outage).await;
+                    ensemble.heal();
                 }
                 RestartInTurn => {
                     for member in ensemble.members() {

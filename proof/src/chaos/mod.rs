@@ -93,7 +93,7 @@ async fn set_up(seed: u64, is_verbose: bool) -> Result<(Conductor, World), Troub
         let (process, orders) = Process::start(&role, is_verbose, journal.clone()).await?;
         processes.push(process);
         workers.push(orders);
-        links.push(Link { worker, proxy, latency: Duration::ZERO, session_timeout });
+        links.push(Link::new(worker, proxy, Duration::ZERO, session_timeout));
     }
     let auditor = Client::connect(ensemble.connect_string()).await?;
     let world = World::new(ensemble, processes, links, journal, Rng::with_seed(seed));
@@ -117,8 +117,9 @@ async fn conduct(arguments: &Arguments) -> Result<bool, Trouble> {
         let (workloads, longest_rest) = if round % 4 == 0 { QUIET } else { BUSY };
         let (seed, workloads) = (seed.wrapping_add(round << 32), workloads.to_vec());
         let plan = Plan { seed, namespace: namespace.clone(), workloads, longest_rest };
-        let mut verdict = conductor.play(plan, &mut world).await?;
-        conductor.auditor.delete().quietly().deleting_children_if_needed().for_path(namespace).await?;
+        let mut verdict = conductor.play(plan, &mut world).await;
+        let watches =
+            world.watch_count().await.map_or_else(|cause| cause.to_string(), |count| count.to_string());
 
         let footprints: Vec<_> = world.processes.iter().map(Process::footprint).collect();
         let memory: Vec<_> = footprints.iter().map(|footprint| footprint.resident_kib).collect();
@@ -129,10 +130,9 @@ async fn conduct(arguments: &Arguments) -> Result<bool, Trouble> {
             verdict.violations.push(Violation { check: Check::Leaks, detail });
         }
         println!(
-            "round {round} at {} s: {}; idle: memory {memory:?} KiB, tasks {tasks:?}, watches {}",
+            "round {round} at {} s: {}; idle: memory {memory:?} KiB, tasks {tasks:?}, watches {watches}",
             started.elapsed().as_secs(),
             summary(&verdict.tally, verdict.violations.len()),
-            world.watch_count().await?,
         );
         verdict.violations.iter().for_each(|violation| println!("  {violation}"));
         for record in verdict.records.iter().filter(|_| !verdict.violations.is_empty()) {
@@ -142,10 +142,15 @@ async fn conduct(arguments: &Arguments) -> Result<bool, Trouble> {
         }
         violations += verdict.violations.len();
         tally.merge(&verdict.tally);
+        if verdict.is_cut_short {
+            break;
+        }
+        // What a failure leaves is in no later round's way.
+        let _ = conductor.auditor.delete().deleting_children_if_needed().for_path(namespace).await;
     }
 
     let missing = if length >= LONG_RUN { tally.missing() } else { Vec::new() };
-    let made_progress = tally.get(Count::Grants) > 0 && tally.get(Count::AcknowledgedWrites) > 0;
+    let made_progress = tally.get(Count::GrantsUnderFaults) > 0 && tally.get(Count::AcknowledgedWrites) > 0;
     let was_tested = made_progress && tally.faults() > 0 && missing.is_empty();
     if !was_tested {
         println!("the run proves too little; it never saw {:?}", tally.missing());

@@ -69,13 +69,15 @@ impl Process {
         let (measured, mut footprint) = watch::channel(Footprint::default());
         tokio::spawn(async move {
             let mut lines = BufReader::new(output).lines();
-            while let Some(line) = lines.next_line().await? {
-                match serde_json::from_str(&line)? {
+            while let Some(report) =
+                lines.next_line().await.ok().flatten().and_then(|line| serde_json::from_str(&line).ok())
+            {
+                match report {
                     Report::Record(record) => journal.forward(record),
                     Report::Footprint(footprint) => drop(measured.send_replace(footprint)),
                 }
             }
-            Ok::<_, Trouble>(())
+            journal.forward(Record::Gone);
         });
         footprint.changed().await.map_err(|_| "a worker did not start")?;
         let idle_tasks = footprint.borrow().tasks;

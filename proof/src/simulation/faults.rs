@@ -15,9 +15,10 @@ use crate::pace::{Dice, Pace};
 use crate::record::{Journal, Record};
 use crate::round::{Stage, Trouble};
 
-/// The two faults of a member that take more than `heal` to end.
+/// The faults of a member that take more than a beginning and `heal`.
 const STOP: &str = "stop";
 const PARTITION: &str = "cut-off with its clients";
+const FLICKER: &str = "cut-off with its clients, but for a few exchanges";
 
 const STORM: Duration = Duration::from_secs(15);
 
@@ -30,10 +31,21 @@ pub(super) struct World {
     journal: Journal,
     rng: Rng,
     idle_tasks: usize,
+    /// Only partitions strike, and often, since other faults end a lease before it is put to the test.
+    is_quiet: bool,
 }
 
 fn alive_tasks() -> usize {
     Handle::current().metrics().num_alive_tasks()
+}
+
+/// Lets the next few requests for the leader through, each before its client gives up on it.
+async fn flicker(member: &Member, pace: &mut Pace) {
+    let (mut exchanges, end) = (pace.rng.u8(1..=3), Instant::now() + pace.timeout);
+    while exchanges > 0 && Instant::now() < end {
+        sleep(pace.rng.up_to(pace.timeout / 6)).await;
+        exchanges -= u8::from(member.flicker());
+    }
 }
 
 impl World {
@@ -43,8 +55,9 @@ impl World {
         links: Vec<Link>,
         journal: Journal,
         rng: Rng,
+        is_quiet: bool,
     ) -> Self {
-        Self { cluster, clients, links, journal, rng, idle_tasks: alive_tasks() }
+        Self { cluster, clients, links, journal, rng, idle_tasks: alive_tasks(), is_quiet }
     }
 
     fn links_to(&self, member: &Member) -> impl Iterator<Item = &Link> {
@@ -60,16 +73,18 @@ impl World {
             let stranded: Vec<_> = self.links_to(member).collect();
             let partition = |member: &Member| {
                 member.cut_off();
-                stranded.iter().for_each(|link| link.proxy.refuse_new());
+                stranded.iter().for_each(|link| link.strand());
             };
-            let faults: [MemberFault<'_>; 9] = [
+            let faults: [MemberFault<'_>; 11] = [
+                (PARTITION, &partition),
+                (PARTITION, &partition),
+                (FLICKER, &partition),
+                (FLICKER, &partition),
                 (STOP, &Member::stop),
                 ("lag", &Member::lag),
                 ("lag by a delay", &|member| member.lag_by(lag)),
                 ("cut-off", &Member::cut_off),
                 ("cut-off", &Member::cut_off),
-                (PARTITION, &partition),
-                (PARTITION, &partition),
                 ("stall", &Member::stall),
                 // Handshakes that it reads late take sessions back, with any commit that waits behind them.
                 ("stall with its clients dropped", &|member| {
@@ -77,7 +92,7 @@ impl World {
                     member.stall();
                 }),
             ];
-            let (what, begin) = pace.rng.pick(&faults);
+            let (what, begin) = pace.rng.pick(if self.is_quiet { &faults[..4] } else { &faults });
             let role = if self.cluster.leader().map(Member::index) == Some(member.index()) {
                 "leader"
             } else {
@@ -85,9 +100,12 @@ impl World {
             };
             self.journal.fault(Count::ServerFaults, format!("{role} {member:?}: {what}, {outage:?}"));
             begin(member);
+            if what == FLICKER {
+                flicker(member, &mut pace).await;
+            }
             sleep(outage).await;
-            if what == PARTITION {
-                stranded.iter().for_each(|link| link.heal());
+            if matches!(what, PARTITION | FLICKER) {
+                stranded.iter().for_each(|link| link.rejoin());
             }
             if what == STOP { member.restart()? } else { member.heal() }
         }
@@ -119,7 +137,7 @@ impl World {
 impl Stage for World {
     async fn storm(&mut self) -> Result<(), Trouble> {
         let (mut rng, end) = (self.rng.fork(), Instant::now() + STORM);
-        let is_mild = rng.one_in(3);
+        let is_mild = !self.is_quiet && rng.one_in(3);
         // Each round leaves out some kinds of fault, so that they do not always hide each other's effects.
         let mut pace = |one_in, gaps: &[u64], timeout| Pace {
             end: if rng.one_in(one_in) { end } else { Instant::now() },
@@ -129,6 +147,9 @@ impl Stage for World {
             is_mild,
         };
         let shortest = self.links.iter().map(|link| link.session_timeout).min().unwrap_or(STORM);
+        if self.is_quiet {
+            return self.plague_members(pace(1, &[2], shortest)).await;
+        }
         let links = self
             .links
             .iter()

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use faults::World;
+use testkit::panics_so_far;
 use tokio::runtime;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
@@ -30,12 +31,14 @@ const MOST_TURNS: u32 = 100_000;
 /// # Panics
 /// Inside another runtime.
 pub fn simulate(seed: u64) -> Verdict {
+    let panics = panics_so_far();
     let runtime = runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     let played = runtime.map_err(Trouble::from).and_then(|runtime| runtime.block_on(play(seed)));
-    played.unwrap_or_else(|trouble| Verdict {
-        violations: vec![Violation { check: Check::Progress, detail: trouble.to_string() }],
-        ..Verdict::default()
-    })
+    let mut verdict = played.unwrap_or_else(|trouble| Verdict::cut_short(&trouble, Vec::new()));
+    if panics_so_far() > panics {
+        verdict.violations.push(Violation { check: Check::Progress, detail: "a task panicked".to_owned() });
+    }
+    verdict
 }
 
 async fn play(seed: u64) -> Result<Verdict, Trouble> {
@@ -67,21 +70,22 @@ async fn play(seed: u64) -> Result<Verdict, Trouble> {
         clients.push(client.clone());
         tokio::spawn(worker::serve(worker, client, journal.clone(), inbox));
         workers.push(orders);
-        links.push(Link { worker, proxy, latency, session_timeout });
+        links.push(Link::new(worker, proxy, latency, session_timeout));
     }
     let auditor = builder.dialer(cluster.dialer()).seed(rng.u64(..)).connect().await?;
     // Time moves only when all tasks wait, so those that connected are gone after this.
     sleep(Duration::from_millis(100)).await;
 
-    let plan = plan(&mut rng);
+    let is_quiet = rng.one_in(5);
+    let plan = if is_quiet { quiet_plan(&mut rng) } else { plan(&mut rng) };
     tracing::info!("{plan:?}");
     let watchman = watch_cluster((*cluster).clone(), journal.clone());
-    let mut world = World::new(cluster, clients, links, journal, rng);
+    let mut world = World::new(cluster, clients, links, journal, rng, is_quiet);
     let mut conductor = Conductor { auditor, workers, records };
     tokio::select! {
         biased;
         () = watchman => Err("a client asks without end".into()),
-        verdict = conductor.play(plan, &mut world) => verdict,
+        verdict = conductor.play(plan, &mut world) => Ok(verdict),
     }
 }
 
@@ -112,4 +116,10 @@ fn plan(rng: &mut Rng) -> Plan {
     };
     let longest_rest = Duration::from_millis(rng.pick(&[500, 1500, 3000]));
     Plan { seed: rng.u64(..), namespace: "round".to_owned(), workloads, longest_rest }
+}
+
+/// Clients that are idle for long stretches have only heartbeats to go by.
+fn quiet_plan(rng: &mut Rng) -> Plan {
+    let workloads = vec![rng.pick(&[Workload::Lease, Workload::Mutex])];
+    Plan { workloads, longest_rest: Duration::from_secs(rng.pick(&[4, 8])), ..plan(rng) }
 }

@@ -7,13 +7,15 @@
 use std::time::Duration;
 
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 use zk_client::{CreateMode, ErrorKind, Op, path};
 use zk_recipes::{
     Acquire, InterProcessMultiLock, InterProcessMutex, InterProcessReadWriteLock, InterProcessSemaphore,
-    InterProcessSemaphoreMutex, LeaderLatch, LeaderSelector, Lease, Lock, LockGuard, lock_kind,
+    InterProcessSemaphoreMutex, LeaderLatch, LeaderSelector, Lease, Lock, LockGuard, LockLost, lock_kind,
 };
 
 use super::actor::Actor;
+use super::writes::LEDGER;
 use crate::pace::Dice;
 use crate::record::{Hold, Journal, Record};
 use crate::{Check, Count};
@@ -60,6 +62,7 @@ fn capacity(lock: &str) -> u32 {
 /// A holder's claim, which is recorded when this is dropped. That must come before the release.
 struct Tenure<K> {
     lease: Lease<K>,
+    token: CancellationToken,
     shares: Vec<Share>,
     journal: Journal,
     worker: usize,
@@ -72,8 +75,19 @@ impl<K> Tenure<K> {
     fn begin(actor: &Actor, lease: Lease<K>, shares: Vec<Share>) -> Self {
         let (journal, worker) = (actor.journal.clone(), actor.worker);
         journal.count(Count::Grants);
-        let mut tenure =
-            Self { lease, shares, from: journal.now(), journal, worker, until: None, is_lost: false };
+        if !actor.is_healed() {
+            journal.count(Count::GrantsUnderFaults);
+        }
+        let mut tenure = Self {
+            token: lease.cancellation_token(),
+            lease,
+            shares,
+            from: journal.now(),
+            journal,
+            worker,
+            until: None,
+            is_lost: false,
+        };
         tenure.look();
         tenure
     }
@@ -83,6 +97,9 @@ impl<K> Tenure<K> {
         let (remaining, is_held) = (self.lease.lease_remaining(), self.lease.is_held());
         if is_held && self.is_lost {
             self.journal.violation(Check::Exclusion, format!("held again after a loss: {:?}", self.lease));
+        }
+        if !is_held && !self.token.is_cancelled() {
+            self.journal.violation(Check::Exclusion, format!("lost, and not cancelled: {:?}", self.lease));
         }
         if is_held || !remaining.is_zero() {
             self.until = self.until.max(Some(now + remaining));
@@ -119,11 +136,16 @@ impl<K> Tenure<K> {
             let entry = path::child(FENCED, &format!("{}-", path::split(share.lock).1));
             Some(Op::create(entry, share.token?.to_string()).with_mode(CreateMode::PersistentSequential))
         });
-        if let Some(Err(error)) = actor.attempt(self.lease.transaction().ops(entries).commit()).await
+        let mark = actor.new_mark();
+        let marked = Op::create(path::child(LEDGER, "entry-"), mark.clone())
+            .with_mode(CreateMode::PersistentSequential);
+        let committed = actor.attempt(self.lease.transaction().ops(entries).op(marked).commit()).await;
+        if let Some(Err(error)) = &committed
             && error.client_error().is_some_and(|error| *error.kind() == ErrorKind::RequiredNodeGone)
         {
             self.journal.count(Count::FencedOff);
         }
+        actor.wrote(mark, committed);
     }
 }
 
@@ -170,7 +192,7 @@ async fn take<K: 'static>(actor: &mut Actor, lock: &Lock<K>) -> Option<LockGuard
     take_by(actor, || lock.acquire(), |limit| lock.acquire_timeout(limit)).await
 }
 
-/// Works under the guard, and lets go in one of the three ways.
+/// Works under the guard, and lets go in one of the three ways, or is dismissed.
 async fn hold<K>(actor: &mut Actor, guard: LockGuard<K>, shares: Vec<Share>) -> Option<()> {
     let mut tenure = Tenure::begin(actor, guard.lease(), shares);
     if actor.rng.one_in(4) && guard.is_held() {
@@ -184,7 +206,18 @@ async fn hold<K>(actor: &mut Actor, guard: LockGuard<K>, shares: Vec<Share>) -> 
     }
     tenure.work(actor).await;
     drop(tenure);
-    if actor.rng.one_in(3) { Some(()) } else { actor.attempt(guard.release()).await?.ok() }
+    match actor.rng.u8(..12) {
+        0 => dismiss(actor, &guard).await,
+        1..5 => Some(()),
+        _ => actor.attempt(guard.release()).await?.ok(),
+    }
+}
+
+/// Deletes one of a holder's nodes, as an operator would. A holder that is never told is stuck.
+async fn dismiss<K>(actor: &mut Actor, guard: &LockGuard<K>) -> Option<()> {
+    let node = actor.rng.pick(&guard.node_paths().collect::<Vec<_>>());
+    actor.client.delete().for_path(node).await.ok()?;
+    (guard.lost().await == LockLost::NodeDeleted).then(|| actor.journal.count(Count::Dismissals))
 }
 
 async fn hold_whole<K: lock_kind::Fenced>(
@@ -248,10 +281,10 @@ pub(super) async fn multi_lock(actor: &mut Actor) -> Option<()> {
     let mut members = [MUTEXES[0], MUTEXES[1], READ_WRITE, SEMAPHORE, SEMAPHORE_MUTEX];
     actor.rng.shuffle(&mut members);
     let members = &members[..actor.rng.usize(2..=3)];
-    let mut builder = InterProcessMultiLock::builder();
+    let (mut builder, reads) = (InterProcessMultiLock::builder(), actor.rng.bool());
     for member in members {
         builder = match *member {
-            READ_WRITE if actor.rng.bool() => {
+            READ_WRITE if reads => {
                 builder.with(InterProcessReadWriteLock::new(&client, member).ok()?.read_lock())
             }
             READ_WRITE => builder.with(InterProcessReadWriteLock::new(&client, member).ok()?.write_lock()),
@@ -261,8 +294,10 @@ pub(super) async fn multi_lock(actor: &mut Actor) -> Option<()> {
         };
     }
     let guard = take(actor, &*builder.build().ok()?).await?;
-    let share = |lock: &&'static str| {
-        guard.fencing_token_of(lock).map_or(Share::part(lock, 1), |token| Share::whole(lock, token))
+    let share = |lock: &&'static str| match *lock {
+        SEMAPHORE => Share::part(lock, 1),
+        READ_WRITE if reads => Share::part(lock, 1),
+        _ => Share::whole(lock, guard.fencing_token_of(lock).expect("an exclusive member has a token")),
     };
     let shares = members.iter().map(share).collect();
     hold(actor, guard, shares).await
@@ -282,10 +317,10 @@ pub(super) async fn election(actor: &mut Actor) -> Option<()> {
 pub(super) async fn lease(actor: &mut Actor) -> Option<()> {
     let (keeper, session_timeout) = (actor.client.lease_keeper(), actor.client.session_timeout());
     let lease = actor.attempt(keeper.lease()).await?.ok()?;
-    let mut until = Duration::ZERO;
+    let (mut until, odds) = (Duration::ZERO, actor.rng.pick(&[2, 50]));
     while let (now, Ok(remaining)) = (actor.journal.now(), lease.remaining()) {
         until = until.max(now + remaining);
-        if actor.is_healed() || actor.rng.one_in(50) {
+        if actor.is_healed() || actor.rng.one_in(odds) {
             break;
         }
         tokio::time::sleep(session_timeout / 8).await;

@@ -12,6 +12,7 @@ pub(crate) use config::{CONFIG, subscribe};
 pub(crate) use counter::COUNTER;
 pub(crate) use locks::FENCED;
 use serde::{Deserialize, Serialize};
+pub(crate) use writes::prizes;
 use zk_client::{Client, Result};
 use zk_recipes::QueueConsumer;
 

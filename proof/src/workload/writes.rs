@@ -9,7 +9,7 @@ use crate::record::{Expect, Record};
 use crate::tree::{self, Tree};
 
 /// Sequential nodes, with a mark as their data.
-const LEDGER: &str = "/ledger";
+pub(super) const LEDGER: &str = "/ledger";
 /// Marks with spaces between them.
 const LIST: &str = "/list";
 /// Nodes that one caller alone writes, named by their marks.
@@ -27,6 +27,17 @@ pub(super) fn marks(tree: &Tree) -> impl Iterator<Item = String> {
         (0..content.version).map(move |_| format!("{name}/set")).chain([name.to_owned()])
     });
     listed.chain(own)
+}
+
+/// Each race that somebody has won.
+pub(crate) fn prizes(tree: &Tree) -> impl Iterator<Item = String> {
+    let versions = 0..tree.get(PRIZE).map_or(0, |node| node.version);
+    let nodes = tree::under(tree, PRIZE).map(|(node, _)| node.clone()).filter(|node| node != PRIZE);
+    nodes.chain(versions.map(version_prize))
+}
+
+fn version_prize(version: i32) -> String {
+    format!("version {version} of {PRIZE}")
 }
 
 pub(super) async fn step(actor: &mut Actor) -> Option<()> {
@@ -77,8 +88,11 @@ async fn race(actor: &mut Actor) -> Option<()> {
         (node, actor.expect(&created))
     } else {
         let set = actor.attempt(client.set_data().with_version(version).for_path(PRIZE, "same")).await;
-        (format!("version {version} of {PRIZE}"), actor.expect(&set))
+        (version_prize(version), actor.expect(&set))
     };
+    if write == Expect::AtMostOnce {
+        actor.journal.record(Record::MayHaveWon { prize: prize.clone() });
+    }
     (write == Expect::Once).then(|| actor.journal.record(Record::Won { prize }))
 }
 
