@@ -113,13 +113,15 @@ fn check_marks(records: &[Record], tree: &Tree, findings: &mut Findings) {
     let mut left = BTreeMap::<String, i64>::new();
     workload::marks(tree).for_each(|mark| *left.entry(mark).or_default() += 1);
     let mut removals = BTreeMap::<&str, Bounds>::new();
+    let mut writes = BTreeMap::new();
     for record in records {
-        if let Record::Delivered { mark, removal } = record {
-            removals.entry(mark).or_default().add(*removal);
+        match record {
+            Record::Delivered { mark, removal } => removals.entry(mark).or_default().add(*removal),
+            Record::Wrote { mark, expect, story } => _ = writes.insert(mark, (expect, story)),
+            _ => {}
         }
     }
-    for record in records {
-        let Record::Wrote { mark, expect, story } = record else { continue };
+    for (mark, (expect, story)) in writes {
         let (found, removed) = (left.remove(mark).unwrap_or(0), removals.remove(mark.as_str()));
         let Bounds(least, most) = removed.unwrap_or_default();
         // A delivery proves that the write was applied, whatever came of the removal.

@@ -75,6 +75,7 @@ pub(crate) enum Expect {
 pub(crate) enum Record {
     Held(Hold),
     /// A write that leaves `mark` each time it is applied. `story` is what its caller was told.
+    /// The last record of a mark counts.
     Wrote {
         mark: String,
         expect: Expect,

@@ -139,6 +139,8 @@ impl<K> Tenure<K> {
         let mark = actor.new_mark();
         let marked = Op::create(path::child(LEDGER, "entry-"), mark.clone())
             .with_mode(CreateMode::PersistentSequential);
+        // A section that loses its lock is dropped right here.
+        actor.wrote::<()>(mark.clone(), None);
         let committed = actor.attempt(self.lease.transaction().ops(entries).op(marked).commit()).await;
         if let Some(Err(error)) = &committed
             && error.client_error().is_some_and(|error| *error.kind() == ErrorKind::RequiredNodeGone)
