@@ -228,7 +228,7 @@ impl ClientBuilder {
         let (cleanups, janitor) = Cleanups::new();
         let connector = Connector::new(hosts, self.network, self.credentials, self.sasl);
         let shared = Arc::new(Shared::new(self.settings, runtime.clone(), connector, cleanups, commands));
-        runtime.spawn(driver::Driver::new(shared.clone(), inbox).run());
+        driver::spawn(&shared, inbox);
         runtime.spawn(janitor.run(shared.clone()));
         let client = Client(Arc::new(View {
             owner: Some(Arc::new(Owner(shared.clone()))),

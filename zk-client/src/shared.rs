@@ -16,6 +16,7 @@ use crate::ErrorKind;
 use crate::cleanup::Cleanups;
 use crate::clock::Clock;
 use crate::connect::Connector;
+use crate::driver::Seat;
 use crate::lease::LeaseBoard;
 use crate::retry::Claims;
 use crate::session::Flight;
@@ -37,7 +38,6 @@ pub(crate) struct Settings {
 }
 
 /// A message to the driver.
-#[expect(clippy::large_enum_variant, reason = "nearly every message is a flight; a box would cost each one")]
 pub(crate) enum Command {
     Send(Flight),
     Unwatch {
@@ -46,6 +46,8 @@ pub(crate) enum Command {
     },
     /// Somebody waits for a lease.
     Heartbeat,
+    /// A caller has left bytes to be written.
+    Wake,
     /// Begin to close, or look again whether closing can go on.
     Close,
 }
@@ -54,6 +56,7 @@ pub(crate) struct Shared {
     pub(crate) settings: Settings,
     pub(crate) runtime: Handle,
     pub(crate) connector: Connector,
+    pub(crate) seat: Seat,
     pub(crate) clock: Arc<Clock>,
     pub(crate) status: StatusBoard,
     pub(crate) lease: LeaseBoard,
@@ -84,6 +87,7 @@ impl Shared {
         Self {
             runtime,
             connector,
+            seat: Seat::default(),
             clock: Arc::new(Clock::new()),
             status: StatusBoard::new(),
             lease: LeaseBoard::default(),

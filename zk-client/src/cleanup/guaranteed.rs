@@ -9,7 +9,7 @@ use super::{Progress, Task, send_now, submit};
 use crate::ops::delete_descendants;
 use crate::retry::Call;
 use crate::scope::ServerPath;
-use crate::session::{Answers, Failure, Requests, Ticket};
+use crate::session::{Answers, Failure, Ticket};
 use crate::{Client, ErrorKind, Result, SessionId, Status};
 
 const MAX_PENDING: usize = 100_000;
@@ -69,7 +69,7 @@ impl Guaranteed {
     }
 
     /// A server that lags may not have heard of another client's node yet.
-    fn look(&self, path: &str) -> Requests {
+    fn look(&self, path: &str) -> Vec<Request> {
         let may_be_unseen = self.conditions.owner.is_none() && self.pinned.is_none();
         let sync = may_be_unseen.then(|| Request::Sync { path: "/".to_owned() });
         sync.into_iter().chain([Request::Exists { path: path.to_owned(), watch: false }]).collect()

@@ -16,10 +16,11 @@ use guaranteed::Conditions;
 pub(crate) use guaranteed::Guaranteed;
 pub use protected::ProtectedNode;
 use tokio::sync::{mpsc, oneshot};
+use zk_proto::Request;
 
 use crate::retry::{Call, exponential};
 use crate::scope::ServerPath;
-use crate::session::{Flight, Requests, Terms, Ticket};
+use crate::session::{Flight, Terms, Ticket};
 use crate::shared::{Command, Shared};
 use crate::{Client, ConnectionState, Result, Status};
 
@@ -80,7 +81,7 @@ fn submit(client: &Client, path: ServerPath, task: Task) -> Progress {
 }
 
 /// Queues a job's first requests ahead of every later call, unless they are too large to send.
-fn send_now(shared: &Shared, requests: Requests) -> Option<Ticket> {
+fn send_now(shared: &Shared, requests: Vec<Request>) -> Option<Ticket> {
     if requests.iter().any(|request| request.frame_length() > shared.settings.max_request_size) {
         return None;
     }

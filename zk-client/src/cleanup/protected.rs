@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use smallvec::smallvec;
 use zk_proto::{ANY_VERSION, ErrorCode, Request, Response, path};
 
 use super::listings::Listing;
@@ -110,8 +109,7 @@ impl ProtectedNode {
 
     fn start_removal(&mut self) -> Progress {
         let confirmed = std::mem::replace(&mut self.state, State::Disarmed) == State::Confirmed;
-        let first_try =
-            confirmed.then(|| send_now(self.client.shared(), smallvec![delete(&self.path)])).flatten();
+        let first_try = confirmed.then(|| send_now(self.client.shared(), vec![delete(&self.path)])).flatten();
         submit(&self.client, self.path.clone(), Task::Protected(Removal { confirmed, first_try }))
     }
 }

@@ -1,10 +1,12 @@
 //! Reads and watches.
 
+use std::collections::VecDeque;
 use std::fmt;
 
 use zk_proto::{Acl, AddWatchMode, Request, Stat, ZkPath};
 
 use super::decode::{self, Decoder};
+use super::pipeline::conclude;
 use crate::retry::Call;
 use crate::session::Batching;
 use crate::{Children, Client, NodeData, Pending, Result, Watch, WatchStream};
@@ -105,29 +107,28 @@ impl<T: Send + 'static> ReadBuilder<T> {
     /// # Cancel safety
     /// Dropping the future has no effect; any watches that it set are removed.
     pub fn for_paths(self, paths: impl IntoIterator<Item = impl AsRef<str>>) -> Pending<Vec<Result<T>>> {
-        let mut requests = Vec::new();
-        let mut invalid = Vec::new();
-        for path in paths {
-            invalid.push(self.prepare(path.as_ref()).map(|request| requests.push(request)).err());
+        let paths = paths.into_iter();
+        let (mut requests, mut invalid) =
+            (Vec::with_capacity(paths.size_hint().0.min(READS_PER_FLIGHT)), VecDeque::new());
+        for (position, path) in paths.enumerate() {
+            match self.prepare(path.as_ref()) {
+                Ok(request) => requests.push(request),
+                Err(error) => invalid.push_back((position, error)),
+            }
         }
         Box::pin(async move {
             let mut call = Call::new(&self.client, self.operation, None);
             call.terms.batching = Batching::DataAndListings;
-            let mut results = Vec::with_capacity(invalid.len());
-            let mut invalid = invalid.into_iter();
+            let mut results = Vec::with_capacity(requests.len() + invalid.len());
             for flight in requests.chunks(READS_PER_FLIGHT) {
                 for (request, answer) in flight.iter().zip(call.fly(flight, false).await?) {
-                    results.extend(invalid.by_ref().map_while(|error| error.map(Err)));
-                    results.push(super::pipeline::conclude(
-                        &self.client,
-                        self.operation,
-                        request,
-                        answer,
-                        self.decode,
-                    ));
+                    while invalid.front().is_some_and(|(position, _)| *position == results.len()) {
+                        results.extend(invalid.pop_front().map(|(_, error)| Err(error)));
+                    }
+                    results.push(conclude(&self.client, self.operation, request, answer, self.decode));
                 }
             }
-            results.extend(invalid.flatten().map(Err));
+            results.extend(invalid.into_iter().map(|(_, error)| Err(error)));
             Ok(results)
         })
     }

@@ -13,9 +13,9 @@ use super::claims::Claim;
 use super::settle;
 use crate::clock::{self, FOREVER};
 use crate::session::{Answer, Answers, Batching, Failure, Flight, Reply, Terms};
-use crate::shared::{Command, Shared};
+use crate::shared::Shared;
 use crate::telemetry::{self, CallTimer, Queued};
-use crate::{Client, Error, ErrorKind, Result};
+use crate::{Client, Error, ErrorKind, Result, driver};
 
 pub(crate) struct Call<'a> {
     pub(crate) client: &'a Client,
@@ -198,8 +198,8 @@ impl<'a> Call<'a> {
             return Err(self.timed_out());
         }
         let terms = Terms { needs_quorum: self.terms.needs_quorum || self.in_doubt, ..self.terms };
-        let (flight, mut ticket) = Flight::new(requests.iter().cloned().collect(), terms);
-        self.shared().post(Command::Send(flight));
+        let (flight, mut ticket) = Flight::new(requests.to_vec(), terms);
+        driver::send(self.shared(), flight);
         loop {
             let waited = self.wait(&mut ticket.answers).await;
             if let Waited::Done(Ok(answers)) = waited {

@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use smallvec::SmallVec;
 use tokio::sync::oneshot;
 use zk_proto::{ErrorCode, Request, Response};
 
@@ -36,8 +35,7 @@ pub(crate) enum Failure {
 }
 
 pub(crate) type Answer = Result<Reply, Failure>;
-pub(crate) type Answers = SmallVec<[Answer; 1]>;
-pub(crate) type Requests = SmallVec<[Request; 1]>;
+pub(crate) type Answers = Vec<Answer>;
 
 /// An answer that the client gives in the server's place.
 pub(super) fn refusal(code: ErrorCode) -> Answer {
@@ -69,7 +67,7 @@ pub(crate) struct Terms {
 /// Requests that go out in order with nothing of another caller's between them.
 #[derive(Debug)]
 pub(crate) struct Flight {
-    unsent: smallvec::IntoIter<[Request; 1]>,
+    unsent: std::vec::IntoIter<Request>,
     unanswered: usize,
     answers: Answers,
     pub(super) terms: Terms,
@@ -97,7 +95,7 @@ fn claim(taken: Option<&AtomicBool>) -> bool {
 }
 
 impl Flight {
-    pub(crate) fn new(requests: Requests, terms: Terms) -> (Self, Ticket) {
+    pub(crate) fn new(requests: Vec<Request>, terms: Terms) -> (Self, Ticket) {
         let taken = requests.iter().any(Request::is_write).then(Arc::default);
         let (caller, receiver) = oneshot::channel();
         let ticket = Ticket { answers: receiver, taken: taken.clone() };

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use flight::Flights;
-pub(crate) use flight::{Answer, Answers, Batching, Failure, Flight, Reply, Requests, Terms, Ticket};
+pub(crate) use flight::{Answer, Answers, Batching, Failure, Flight, Reply, Terms, Ticket};
 use link::Link;
 use zk_proto::{ErrorCode, OpCode};
 
@@ -133,6 +133,7 @@ impl Session {
             Command::Send(flight) => self.accept(flight),
             Command::Unwatch { path, id } => self.registry.unsubscribe(&path, id),
             Command::Heartbeat => self.link.iter_mut().for_each(|link| link.heartbeat.wanted = true),
+            Command::Wake => {}
             Command::Close => self.begin_close(now),
         }
     }

@@ -1,7 +1,6 @@
 //! The state machine by itself, for states that take too long to reach from outside.
 
 use bytes::BytesMut;
-use smallvec::smallvec;
 use zk_proto::{Reader, ReplyHeader, Request, RequestHeader, Response, frame};
 
 use super::*;
@@ -29,7 +28,7 @@ async fn requests_are_answered_in_order_across_the_wrap_of_the_xid() {
         connected(&Client::builder().connect_string("server").dialer(no_network).build().unwrap());
     session.last_xid = i32::MAX - 1;
     let delete = Request::Delete { path: "/a".to_owned(), version: 0 };
-    let (flight, ticket) = Flight::new(smallvec![delete; 3], Terms::default());
+    let (flight, ticket) = Flight::new(vec![delete; 3], Terms::default());
     session.handle_command(Moment::ZERO, Command::Send(flight));
 
     let (mut sent, mut replies, mut xids) = (BytesMut::new(), BytesMut::new(), Vec::new());

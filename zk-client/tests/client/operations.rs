@@ -231,3 +231,23 @@ async fn versions_keep_guarding_writes_after_they_wrap() {
     assert_eq!(set(i32::MAX).await.unwrap().version, i32::MIN);
     assert_eq!(client.update("/a", |_| "y").await.unwrap().stat.version, i32::MIN + 1);
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 3)]
+async fn calls_keep_their_order_whether_they_find_the_connection_idle_or_busy() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    let writer = |name: u8| {
+        let (client, path) = (client.clone(), format!("/{name}"));
+        tokio::spawn(async move {
+            put(&client, &path, "").await;
+            for version in (0..300).step_by(2) {
+                // The larger value takes more than one write to the socket.
+                let size = if version % 50 == 0 { 900_000 } else { 1 };
+                let set = |version| client.set_data().with_version(version).for_path(&path, vec![0; size]);
+                futures::future::try_join(set(version), set(version + 1)).await.unwrap();
+                assert_eq!(client.get_data().for_path(&path).await.unwrap().stat.version, version + 2);
+            }
+        })
+    };
+    futures::future::try_join_all((0..3).map(writer)).await.unwrap();
+}

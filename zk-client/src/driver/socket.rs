@@ -1,0 +1,66 @@
+//! A connection's stream and buffers.
+
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, BytesMut};
+use tokio::io::AsyncWrite;
+
+use crate::connect::Transport;
+
+/// The input buffer grows by this much, once less than `MIN_READ` is free.
+const READ_CHUNK: usize = 64 << 10;
+const MIN_READ: usize = 4 << 10;
+
+/// The most that a frame's announced length reserves ahead of its bytes.
+const MAX_RESERVE: usize = 2 << 20;
+
+pub(super) struct Socket {
+    stream: Box<dyn Transport>,
+    pub(super) input: BytesMut,
+    pub(super) output: BytesMut,
+    /// The bytes that the frame being read still lacks.
+    pub(super) missing: usize,
+    unflushed: bool,
+    /// The session has more to send once `output` is written.
+    pub(super) backlogged: bool,
+}
+
+impl Socket {
+    pub(super) fn new(stream: Box<dyn Transport>, input: BytesMut) -> Self {
+        Self { stream, input, output: BytesMut::new(), missing: 0, unflushed: false, backlogged: false }
+    }
+
+    pub(super) fn is_written(&self) -> bool {
+        self.output.is_empty() && !self.unflushed && !self.backlogged
+    }
+
+    pub(super) fn poll_write(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        while !self.output.is_empty() {
+            match ready!(Pin::new(&mut self.stream).poll_write(cx, &self.output))? {
+                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                written => self.output.advance(written),
+            }
+            self.unflushed = true;
+        }
+        if self.unflushed {
+            ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
+            self.unflushed = false;
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    pub(super) fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let wanted = self.missing.clamp(MIN_READ, MAX_RESERVE);
+        if self.input.capacity() - self.input.len() < wanted {
+            self.input.reserve(wanted.max(READ_CHUNK).max(self.missing.min(self.input.len())));
+        }
+        Poll::Ready(
+            match ready!(tokio_util::io::poll_read_buf(Pin::new(&mut self.stream), cx, &mut self.input))? {
+                0 => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the server hung up")),
+                _ => Ok(()),
+            },
+        )
+    }
+}
