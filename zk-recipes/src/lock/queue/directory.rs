@@ -1,13 +1,13 @@
 //! A directory of contenders, and what one client's contenders share about it.
 
 use std::collections::{HashMap, HashSet, VecDeque};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use zk_client::{Client, Result, SessionId, path};
 
+use super::forecast::{Forecast, Missing};
 use super::steward::{Message, Steward};
 
 /// The length of `_c_<uuid>-`, which tells our nodes apart even before they have a counter.
@@ -27,7 +27,8 @@ pub(crate) struct Directory {
     pub(crate) path: String,
     pub(crate) server_path: Arc<str>,
     pub(super) table: Arc<Table>,
-    was_entered: AtomicBool,
+    /// Whether this handle's last contender was the directory's first.
+    was_new: Mutex<Option<bool>>,
 }
 
 /// One for each client.
@@ -35,8 +36,7 @@ pub(crate) struct Directory {
 pub(super) struct Table {
     sites: Mutex<HashMap<Arc<str>, Weak<Site>>>,
     departed: Mutex<(HashSet<Protection>, VecDeque<Protection>)>,
-    /// Whether the last handle to be used for the first time found its directory new, as per-key locks do.
-    meets_new_paths: AtomicBool,
+    forecast: Mutex<Forecast>,
 }
 
 /// Exists while the client has a contender in the directory; each of them holds it.
@@ -61,7 +61,7 @@ impl Directory {
             client: client.clone(),
             path: path.to_owned(),
             table: client.extension(),
-            was_entered: AtomicBool::new(false),
+            was_new: Mutex::default(),
         }))
     }
 
@@ -83,15 +83,18 @@ impl Directory {
         self.table.has_departed(name)
     }
 
-    /// A guess that saves a round trip when right, and costs a few refused creates when wrong.
-    pub(super) fn is_likely_missing(&self) -> bool {
-        !self.was_entered.load(Ordering::Relaxed) && self.table.meets_new_paths.load(Ordering::Relaxed)
+    pub(super) fn likely_missing(&self) -> Missing {
+        let was_new = *self.was_new.lock();
+        // Another contender of this client is there, or is ahead of this one with its own creates.
+        match self.local_contenders() {
+            0 => self.table.forecast.lock().guess(&self.server_path, was_new),
+            _ => Missing::NOTHING,
+        }
     }
 
-    pub(super) fn note_entry(&self, was_new: bool) {
-        if !self.was_entered.swap(true, Ordering::Relaxed) {
-            self.table.meets_new_paths.store(was_new, Ordering::Relaxed);
-        }
+    pub(super) fn note_entry(&self, is_new: bool) {
+        let is_first_use = self.was_new.lock().replace(is_new).is_none();
+        self.table.forecast.lock().note(&self.server_path, is_new, is_first_use);
     }
 
     pub(super) fn site(&self) -> Arc<Site> {

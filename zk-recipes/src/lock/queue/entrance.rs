@@ -5,9 +5,10 @@ use std::sync::Arc;
 use tokio::time::Instant;
 use zk_client::{
     Bytes, Children, Client, CreateMode, Created, Error, ErrorCode, Pipeline, Replies, Result, SessionId,
-    Slot, Stat,
+    Slot, Stat, path,
 };
 
+use super::forecast::Missing;
 use super::{Contender, Directory, counter};
 use crate::steps::{is_refusal, tolerate};
 
@@ -40,7 +41,7 @@ pub(crate) struct Entrance {
     directory: Arc<Directory>,
     data: Bytes,
     lists: bool,
-    makes_parents: bool,
+    missing: Missing,
     /// Some creates went unanswered.
     in_doubt: bool,
 }
@@ -65,6 +66,7 @@ impl Entrance {
         session: SessionId,
     ) -> Result<Self> {
         Ok(Self {
+            missing: directory.likely_missing(),
             contenders: (0..count)
                 .map(|_| Contender::new(directory, marker, session))
                 .collect::<Result<_>>()?,
@@ -72,7 +74,6 @@ impl Entrance {
             directory: directory.clone(),
             data: data.clone(),
             lists: true,
-            makes_parents: directory.is_likely_missing(),
             in_doubt: false,
         })
     }
@@ -83,12 +84,11 @@ impl Entrance {
 
     /// `client` is a view of the directory's own client.
     fn board(&self, client: &Client, pipeline: &mut Pipeline) -> Boarded {
-        let missing =
+        let unconfirmed =
             || self.contenders.iter().filter(|contender| !contender.is_confirmed()).map(Contender::path);
-        let parents = missing().next().filter(|_| self.makes_parents);
         Boarded {
-            parents: parents.map(|path| pipeline.create_parent_containers(path)),
-            creates: missing()
+            parents: unconfirmed().next().and_then(|node| self.board_parents(node, pipeline)),
+            creates: unconfirmed()
                 .map(|path| pipeline.create(path, self.data.clone(), CreateMode::EphemeralSequential))
                 .collect(),
             look: match self.lists {
@@ -98,19 +98,28 @@ impl Entrance {
         }
     }
 
+    /// Only a try at all parents can tell that they cannot be made. What comes of a guess shows in the node's create.
+    fn board_parents(&self, node: &str, pipeline: &mut Pipeline) -> Option<Slot<()>> {
+        let Missing::Levels(levels) = self.missing else {
+            return Some(pipeline.create_parent_containers(node));
+        };
+        let nearest: Vec<_> = path::ancestors(node).take(levels).collect();
+        for parent in nearest.into_iter().rev().filter(|parent| *parent != "/") {
+            drop(pipeline.create(parent, "", CreateMode::Container));
+        }
+        None
+    }
+
     /// Takes in the replies. Returns whether all nodes exist and were looked at.
     fn land(&mut self, boarded: Boarded, replies: &mut Replies, asked: Instant) -> Result<bool> {
         let obstacle = boarded.parents.and_then(|parents| replies.take(parents).err());
         let mut failure: Option<Error> = None;
-        let missing = self.contenders.iter_mut().filter(|contender| !contender.is_confirmed());
-        for (contender, create) in missing.zip(boarded.creates) {
+        let unconfirmed = self.contenders.iter_mut().filter(|contender| !contender.is_confirmed());
+        for (contender, create) in unconfirmed.zip(boarded.creates) {
             match replies.take(create) {
-                Ok(created) => {
-                    self.directory.note_entry(counter(&created.path).is_some_and(|(_, number)| number == 0));
-                    contender.confirm(&created);
-                }
+                Ok(created) => contender.confirm(&created),
                 Err(error) if is_refusal(&error, ErrorCode::NoNode) => {
-                    self.makes_parents = true;
+                    self.missing = Missing::Everything;
                     failure = failure.or_else(|| obstacle.clone());
                 }
                 Err(error) => {
@@ -120,6 +129,9 @@ impl Entrance {
             }
         }
         failure.map_or(Ok(()), Err)?;
+        if let Some(first) = self.contenders.first().filter(|first| first.is_confirmed()) {
+            self.directory.note_entry(counter(first.name()).is_some_and(|(_, number)| number == 0));
+        }
         self.sight = match boarded.look {
             Look::Listing(slot) => Sight::listed(tolerate(replies.take(slot), ErrorCode::NoNode)?, asked),
             Look::Stat(slot) => match replies.take(slot)? {

@@ -8,6 +8,7 @@
 mod contender;
 mod directory;
 mod entrance;
+mod forecast;
 mod line;
 mod names;
 mod standing;

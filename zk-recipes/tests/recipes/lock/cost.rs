@@ -46,13 +46,16 @@ async fn flights_to_acquire<K: 'static>(lock: &Lock<K>, fixture: &Fixture, proxy
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_free_lock_is_one_flight_and_two_on_a_new_path() {
+async fn a_free_lock_is_one_flight_on_a_new_path_too() {
     for kind in KINDS {
         let fixture = Fixture::in_memory().await;
         let (client, proxy) = delayed(&fixture).await;
         let lock = kind.lock(&client);
-        assert_eq!(flights_to_acquire(&lock, &fixture, &proxy).await, 2, "{kind:?}");
         assert_eq!(flights_to_acquire(&lock, &fixture, &proxy).await, 1, "{kind:?}");
+        for idle in [SESSION_TIMEOUT, Duration::ZERO] {
+            sleep(idle).await;
+            assert_eq!(flights_to_acquire(&lock, &fixture, &proxy).await, 1, "{kind:?}");
+        }
     }
 }
 
@@ -78,10 +81,31 @@ async fn a_short_hold_is_three_requests_and_no_watch() {
     let fixture = Fixture::in_memory().await;
     let (client, proxy) = delayed(&fixture).await;
     make(&client, [PATH]).await;
+    let lock = mutex(&client);
+    take(&lock).await.release().await.unwrap();
     proxy.clear_log();
-    mutex(&client).with_lock(async |_| sleep(ROUND_TRIP * 10).await).await.unwrap();
+    lock.with_lock(async |_| sleep(ROUND_TRIP * 10).await).await.unwrap();
     sleep(SESSION_TIMEOUT).await;
     assert_eq!((proxy.count(ours(&fixture)), proxy.count(Match::watch())), (3, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_expects_new_paths_until_it_has_met_none_for_a_while() {
+    let fixture = Fixture::in_memory().await;
+    let (client, proxy) = delayed(&fixture).await;
+    make(&client, [PATH]).await;
+    let cost = async |path: &str| {
+        let flights =
+            flights_to_acquire(&InterProcessMutex::new(&client, path).unwrap(), &fixture, &proxy).await;
+        (flights, proxy.count(Match::create()))
+    };
+    for new_path in ["/a/b/c", "/d/e/f"] {
+        assert_eq!((cost(PATH).await.0, cost(new_path).await), (1, (1, 4)));
+    }
+    for _ in 0..8 {
+        assert_eq!(cost(PATH).await.0, 1);
+    }
+    assert_eq!((cost(PATH).await, cost("/g").await.0, cost("/h").await), ((1, 1), 2, (1, 2)));
 }
 
 #[tokio::test(start_paused = true)]
@@ -90,7 +114,8 @@ async fn per_key_locks_are_one_flight_each_and_leave_nothing() {
     let (client, proxy) = delayed(&fixture).await;
     for key in 0..20 {
         let lock = InterProcessMutex::new(&client, format!("/keys/{key}")).unwrap();
-        assert_eq!(flights_to_acquire(&lock, &fixture, &proxy).await, if key == 0 { 2 } else { 1 });
+        assert_eq!(flights_to_acquire(&lock, &fixture, &proxy).await, 1);
+        assert!(key == 0 || proxy.count(Match::create()) == 2, "the parent is known to exist");
     }
     fixture.cluster().reap_now();
     assert!(client.get_children().for_path("/").await.unwrap().is_empty());
@@ -101,8 +126,9 @@ async fn eight_free_paths_are_one_flight() {
     let fixture = Fixture::in_memory().await;
     let (client, proxy) = delayed(&fixture).await;
     let lock = InterProcessMultiLock::new(&client, (0..8).map(|key| format!("/keys/{key}"))).unwrap();
-    assert_eq!(flights_to_acquire(&lock, &fixture, &proxy).await, 2);
-    assert_eq!(flights_to_acquire(&lock, &fixture, &proxy).await, 1);
+    for _ in 0..3 {
+        assert_eq!(flights_to_acquire(&lock, &fixture, &proxy).await, 1);
+    }
 }
 
 #[tokio::test(start_paused = true)]

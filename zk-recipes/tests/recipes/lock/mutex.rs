@@ -277,8 +277,10 @@ async fn of_two_tries_that_cross_one_wins() {
         for directory in ["/locks/a/locks", "/locks/a/leases", "/locks/b"] {
             one.create().creating_parents_if_needed().for_path(directory, "").await.unwrap();
         }
-        let (halfway, withdrawal) =
-            (first_link.hold_request(Match::create().nth(2)), second_link.hold_request(Match::delete()));
+        let (halfway, withdrawal) = (
+            first_link.hold_request(Match::create().path_contains("_c_").nth(2)),
+            second_link.hold_request(Match::delete()),
+        );
         let first = tokio::spawn(kind.lock(&one).try_acquire());
         soon(halfway.fired()).await;
         let second = tokio::spawn(kind.lock(&other).try_acquire());
