@@ -63,6 +63,10 @@ impl Entry {
         self.lasting == Some(AddWatchMode::PersistentRecursive)
     }
 
+    fn announce(&mut self, event: &WatchEvent) {
+        self.tell(event, |kind| matches!(kind, Kind::Lasting(_)));
+    }
+
     /// Gives the event to the kinds that `hears` picks; one-shot subscribers leave with it.
     fn tell(&mut self, event: &WatchEvent, hears: impl Fn(Kind) -> bool) {
         self.subscribers.retain(|_, (kind, mailbox)| {
@@ -220,9 +224,7 @@ impl Registry {
 
     /// Tells the streams.
     pub(crate) fn announce(&mut self, event: &WatchEvent) {
-        self.entries
-            .values_mut()
-            .for_each(|entry| entry.tell(event, |kind| matches!(kind, Kind::Lasting(_))));
+        self.entries.values_mut().for_each(|entry| entry.announce(event));
     }
 
     /// Watches belong to the connection, so the server has none now.
@@ -252,17 +254,16 @@ impl Registry {
     pub(crate) fn restore(&mut self, relative_zxid: i64, max_request_size: usize) -> usize {
         let limit = RESTORE_BATCH.min(max_request_size - RESTORE_OVERHEAD);
         let mut batches: Vec<SetWatches> = Vec::new();
-        let mut used = usize::MAX;
+        let (mut used, mut kinds) = (usize::MAX, Vec::new());
         for (path, entry) in &mut self.entries {
+            kinds.clear();
+            kinds.extend(entry.subscribers.values().map(|(kind, _)| *kind));
             // Weakest first, as the last mode set wins; a child watch can only stand beside a recursive one after it.
-            let order = match entry.has(RECURSIVE) {
+            let order = match kinds.contains(&RECURSIVE) {
                 true => [Kind::Data, Kind::Exist, RECURSIVE, Kind::Children],
                 false => [Kind::Data, Kind::Exist, Kind::Children, PERSISTENT],
             };
-            for kind in order {
-                if !entry.has(kind) {
-                    continue;
-                }
+            for kind in order.into_iter().filter(|kind| kinds.contains(kind)) {
                 let size = path.len() + size_of::<i32>();
                 if used.saturating_add(size) > limit || (kind == Kind::Children && entry.is_recursive()) {
                     batches.push(SetWatches { relative_zxid, ..SetWatches::default() });
@@ -284,8 +285,10 @@ impl Registry {
                     Kind::Lasting(mode) => (entry.requested, entry.lasting) = (Some(mode), Some(mode)),
                 }
             }
+            if entry.lasting.is_some() {
+                entry.announce(&WatchEvent::Gap);
+            }
         }
-        self.announce(&WatchEvent::Gap);
         self.chores.extend(batches.into_iter().map(|batch| Request::SetWatches(Box::new(batch))));
         self.chores.len()
     }
