@@ -291,6 +291,8 @@ public final class CuratorWorker {
 
     void passSection(Action release) throws Exception {
         check(!isOccupied.getAndSet(true), "two held the lock at once");
+        // Gives a second holder the chance to show.
+        Thread.yield();
         isOccupied.set(false);
         release.run();
     }
@@ -309,6 +311,7 @@ public final class CuratorWorker {
                 Action release = lock(client, kind, path);
                 record(started);
                 release.run();
+                if (!job.get("warming_up").asBoolean()) Thread.sleep(SETTLING_MILLIS);
             } while (hasTime());
         });
     }

@@ -8,6 +8,9 @@ use crate::tree::Shape;
 /// Beyond about this many nodes, Curator 5.4.0's cache stops loading and reports itself loaded.
 const CURATOR_CACHE_LIMIT: usize = 65_000;
 
+/// zookeeper-client 0.11.2 splits watches at 128 KiB, about this many, and gives every part the same xid.
+const ZOOKEEPER_CLIENT_WATCH_LIMIT: usize = 7_000;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 pub(crate) enum Who {
     /// This project's client, test server or command.
@@ -41,11 +44,11 @@ impl Who {
                 "its cache stops loading near 65,000 nodes"
             }
             (Self::ZookeeperClient, _) if caches => "it has no cache",
-            (Self::ZookeeperClient, _) if tls => {
-                "its TLS needs the C library aws-lc, which is not built here"
+            (Self::ZookeeperClient, _) if tls && !cfg!(feature = "peer-tls") => {
+                "its TLS needs `--features peer-tls`"
             }
-            (Self::ZookeeperClient, Watches { .. }) if tree.is_some_and(|tree| tree.nodes >= 100_000) => {
-                "its session expires while it restores this many watches"
+            (Self::ZookeeperClient, Watches { .. }) if nodes > ZOOKEEPER_CLIENT_WATCH_LIMIT => {
+                "it loses its session when the watches to restore take more than one request"
             }
             (Self::ZookeeperClient, DeleteTree) => "it has no recursive delete",
             (Self::ZookeeperClient, Drain { .. }) => "it has no queue",

@@ -20,12 +20,25 @@ use crate::tree::check_value;
 pub(crate) const SEMAPHORE_LEASES: usize = 4;
 pub(crate) const MULTI_LOCK_PATHS: usize = 8;
 
+/// Several delayed round trips: time for what a library does in the background to end, untimed.
+pub(crate) const SETTLING: Duration = Duration::from_millis(5);
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Lock {
     Mutex,
     Semaphore,
     Multi,
     Leadership,
+}
+
+/// Where a Rust client's caller runs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Runtime {
+    /// In tasks of the multi-thread runtime, like a service's handlers.
+    MultiThread,
+    CurrentThread,
+    /// Beside the multi-thread runtime, as under `#[tokio::main]`. Each wake-up is then a switch of threads.
+    MainThread,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -81,6 +94,8 @@ pub(crate) enum Work {
     /// One consumer takes and acknowledges every item of a queue.
     Drain {
         items: usize,
+        /// Where a library can, each acknowledgement goes beside the next take.
+        overlaps: bool,
     },
     /// Opens the sessions, and creates the nodes through them.
     Populate {
@@ -102,13 +117,15 @@ pub(crate) struct Job {
     pub(crate) address: String,
     /// A PEM file with a key and a self-signed certificate, which both sides present and trust.
     pub(crate) tls: Option<PathBuf>,
-    pub(crate) single_thread: bool,
+    pub(crate) runtime: Runtime,
     /// An existing node, below which all the work is done.
     pub(crate) root: String,
     pub(crate) paths: Vec<String>,
     pub(crate) value_size: usize,
     /// How long to go on with work that has no end of its own.
     pub(crate) millis: u64,
+    /// Java then skips its rests, so that its compiler sees enough calls.
+    pub(crate) warming_up: bool,
 }
 
 impl Job {

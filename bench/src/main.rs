@@ -46,8 +46,8 @@ struct Options {
     /// Runs only these contestants.
     #[arg(long, value_delimiter = ',', value_name = "CONTESTANTS")]
     only: Vec<Who>,
-    /// Timed trials for each contestant, however long they take. By default 5 in the main group and 3
-    /// elsewhere, and fewer for a contestant that needs many seconds for one.
+    /// Timed trials for each contestant, however long they take. By default 21 in the main group, 11 in
+    /// the wide one and 5 elsewhere, and fewer for a contestant that needs many seconds for one.
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: Option<u32>,
     /// Also writes the tables to this file.

@@ -34,8 +34,9 @@ impl Effort {
     pub(crate) fn for_row(row: &Row, quick: bool, rounds: Option<u32>) -> Self {
         let (usual_rounds, trial, warm_up, enough) = match row.group {
             _ if quick => (1, 30, 0, 0),
-            Group::Main => (5, 400, 5_000, 6_000),
-            _ => (3, 300, 2_500, 3_000),
+            Group::Main => (21, 300, 15_000, 8_000),
+            Group::Wide => (11, 250, 8_000, 8_000),
+            _ => (5, 300, 8_000, 3_000),
         };
         Self {
             rounds: rounds.unwrap_or(usual_rounds),

@@ -6,7 +6,7 @@ use crate::contest::{Clients, Contest, Link};
 use crate::contestant::Who;
 use crate::goal::Goal::{self, Cpu, Growth, Heap, HeapGrowth, Speed};
 use crate::goal::Rival::{self, BestPeer};
-use crate::job::{Lock, Work};
+use crate::job::{Lock, Runtime, Work};
 use crate::tree::Shape;
 use Metric::{Latency, Rate, Time};
 
@@ -96,7 +96,7 @@ pub(crate) fn select(mut rows: Vec<Row>, names: &[String]) -> Result<Vec<Row>> {
 }
 
 fn clients(work: Work) -> Clients {
-    Clients { work, tree: None, link: Link::Direct, single_thread: false }
+    Clients { work, tree: None, link: Link::Direct, runtime: Runtime::MultiThread }
 }
 
 impl Clients {
@@ -108,8 +108,8 @@ impl Clients {
         Self { link, ..self }
     }
 
-    fn on_one_thread(self) -> Self {
-        Self { single_thread: true, ..self }
+    fn run_on(self, runtime: Runtime) -> Self {
+        Self { runtime, ..self }
     }
 }
 
@@ -188,11 +188,13 @@ impl Table {
         self.add("reads-delayed", "Reads from 256 tasks, delayed", Rate,
             self.requests(256, 0, 100).over(Link::Delayed), goals);
         self.add("reads-one-thread", "Reads from 256 tasks, current-thread runtime", Rate,
-            self.requests(256, 0, 100).on_one_thread(), goals);
+            self.requests(256, 0, 100).run_on(Runtime::CurrentThread), goals);
         self.add("read-one-one-thread", "One read at a time, current-thread runtime", Latency,
-            self.requests(1, 0, 100).on_one_thread(), goals);
+            self.requests(1, 0, 100).run_on(Runtime::CurrentThread), goals);
+        self.add("read-one-main", "One read at a time, from `main`", Latency,
+            self.requests(1, 0, 100).run_on(Runtime::MainThread), goals);
         self.add("writes-one-thread", "256 writes in flight, current-thread runtime", Rate,
-            self.requests(256, 10, 100).on_one_thread(), goals);
+            self.requests(256, 10, 100).run_on(Runtime::CurrentThread), goals);
         self.add("reads-tls", "Reads from 256 tasks, TLS", Rate, self.requests(256, 0, 100).over(Link::Tls), goals);
         self.add("read-one-tls", "One read at a time, TLS", Latency, self.requests(1, 0, 100).over(Link::Tls), goals);
         self.add("writes-tls", "256 writes in flight, TLS", Rate, self.requests(256, 10, 100).over(Link::Tls), goals);
@@ -206,20 +208,23 @@ impl Table {
         self.add("cache-deep", "Cache load, 20,000 nodes on 14 levels", Time, self.load(20_000, 2), goals);
         self.add("delete-deep", "Recursive delete of 10,000 nodes on 13 levels", Time,
             clients(Work::DeleteTree).on(self.tree(10_000, 2)), goals);
+        self.add("watches-5k", "5,000 watches across a reconnect, 50 of them due", Time,
+            clients(Work::Watches { changes: self.size(50) }).on(self.tree(5_000, 1_000)), goals);
         self.add("watches", "100,000 watches across a reconnect, 1,000 of them due", Time,
             clients(Work::Watches { changes: self.size(1_000) }).on(self.tree(100_000, 1_000)), goals);
     }
 
     fn scaling(&mut self) {
         self.group = Group::Scaling;
-        for (name, count, nodes) in [("50k", "50,000", 50_000), ("150k", "150,000", 150_000), ("500k", "500,000", 500_000)] {
-            let goals = |larger: &[Goal]| if nodes == 50_000 { vec![NO_PEER_AHEAD] } else { larger.to_vec() };
+        self.add("change-50k", "From a write to its event, 50,000 nodes", Latency,
+            clients(Work::CacheChange).on(self.tree(50_000, 1_000)), &[NO_PEER_AHEAD]);
+        for (name, count, nodes) in [("150k", "150,000", 150_000), ("500k", "500,000", 500_000)] {
             self.add(&format!("load-{name}"), &format!("Cache load, {count} nodes"), Time,
-                self.load(nodes, 1_000), &goals(&[Growth(1.5, "load-50k"), HeapGrowth(1.2, "load-50k")]));
+                self.load(nodes, 1_000), &[Growth(1.5, "cache-load"), HeapGrowth(1.2, "cache-load")]);
             self.add(&format!("resync-{name}"), &format!("Cache resync after a reconnect, {count} nodes"), Time,
-                self.follow(nodes, 1_000, true), &goals(&[Growth(1.5, "resync-50k")]));
+                self.follow(nodes, 1_000, true), &[Growth(1.5, "cache-resync")]);
             self.add(&format!("change-{name}"), &format!("From a write to its event, {count} nodes"), Latency,
-                clients(Work::CacheChange).on(self.tree(nodes, 1_000)), &goals(&[Growth(1.5, "change-50k")]));
+                clients(Work::CacheChange).on(self.tree(nodes, 1_000)), &[Growth(1.5, "change-50k")]);
         }
     }
 
@@ -233,9 +238,11 @@ impl Table {
         self.add("discovery-pick", "Picking one of 20 instances from a provider", Rate,
             clients(Work::Discover { instances: 20, cached: true }), goals);
         self.add("queue-drain", "One consumer drains 2,000 items", Time,
-            clients(Work::Drain { items: self.size(2_000) }), goals);
+            clients(Work::Drain { items: self.size(2_000), overlaps: false }), goals);
         self.add("queue-drain-delayed", "One consumer drains 300 items, delayed", Time,
-            delayed(Work::Drain { items: self.size(300) }), goals);
+            delayed(Work::Drain { items: self.size(300), overlaps: false }), goals);
+        self.add("queue-drain-overlapped", "The same, with each acknowledgement beside the next take", Time,
+            delayed(Work::Drain { items: self.size(300), overlaps: true }), goals);
     }
 
     fn tools(&mut self) {

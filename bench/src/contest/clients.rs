@@ -5,7 +5,7 @@ use zk_client::Client;
 
 use super::Pace;
 use crate::contestant::Who;
-use crate::job::{Job, Report, Work};
+use crate::job::{Job, Report, Runtime, Work};
 use crate::measure::{Sample, timed};
 use crate::relay::Relay;
 use crate::rig::{Rig, Workers};
@@ -26,8 +26,7 @@ pub(crate) struct Clients {
     pub(crate) work: Work,
     pub(crate) tree: Option<Shape>,
     pub(crate) link: Link,
-    /// Whether Rust clients get tokio's current-thread runtime, not its multi-thread one.
-    pub(crate) single_thread: bool,
+    pub(crate) runtime: Runtime,
 }
 
 /// Where a trial takes place.
@@ -73,11 +72,12 @@ impl Clients {
             work: self.work.clone(),
             address: relay.map_or_else(|| site.address.clone(), |relay| relay.address.to_string()),
             tls: site.tls.clone(),
-            single_thread: self.single_thread,
+            runtime: self.runtime,
             root: tree.root.clone(),
             paths: if self.work.needs_paths() { tree.paths.clone() } else { Vec::new() },
             value_size: tree.shape.value_size,
             millis: pace.length.as_millis() as u64,
+            warming_up: pace.warming_up,
         };
         let mut worker = workers.take(who).await?;
         worker.prepare(&job).await?;

@@ -11,7 +11,7 @@ use zk_proto::{
 };
 
 use super::announce;
-use crate::job::{Job, Report, Work};
+use crate::job::{Job, Report, SETTLING, Work};
 use crate::socket::Socket;
 use crate::tree::{check_value, value};
 
@@ -106,6 +106,7 @@ fn free_lock(socket: &mut Socket, job: &Job) -> Result<Report> {
         ensure!(names.len() == 1 && path.ends_with(&names[0]), "the lock is not free");
         report.record(started);
         socket.ask(&Request::Delete { path, version: ANY_VERSION })?;
+        std::thread::sleep(SETTLING);
     }
     Ok(report)
 }

@@ -2,17 +2,14 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use futures::future::try_join_all;
 use tokio::time::sleep;
 
 use super::{Held, Library, in_tasks, timed};
-use crate::job::{Job, Lock, Report};
-
-/// Several delayed round trips: time for what a library does in the background to end, untimed.
-const SETTLING: Duration = Duration::from_millis(5);
+use crate::job::{Job, Lock, Report, SETTLING};
 
 /// A critical section that notices a second holder, and a grant out of the queue's order.
 #[derive(Debug, Default)]
@@ -46,9 +43,7 @@ pub(super) async fn free<L: Library>(client: &L, job: &Job, lock: Lock, new_path
     let path = |number: usize| format!("{}/lock{}", job.root, if new_paths { number } else { 0 });
     let release = async |held: Held| {
         held.release.await?;
-        if L::RELEASES_IN_BACKGROUND {
-            sleep(SETTLING).await;
-        }
+        sleep(SETTLING).await;
         anyhow::Ok(())
     };
     release(client.lock(lock, &path(0)).await?).await?;

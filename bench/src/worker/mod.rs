@@ -13,19 +13,17 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use bytes::Bytes;
+use futures::StreamExt;
 use futures::future::{BoxFuture, try_join_all};
-use futures::stream::BoxStream;
+use futures::stream::{self, BoxStream};
 use tokio::runtime;
 
 use crate::contestant::Who;
-use crate::job::{Job, Lock, Report, Work};
+use crate::job::{Job, Lock, Report, Runtime, Work};
 
 /// A client library, used as its documentation recommends. What it lacks is listed in [`Who::cannot`].
 trait Library: Clone + Send + Sync + 'static {
     type Value: AsRef<[u8]> + Send;
-
-    /// Whether releasing a lock returns before the server has heard of it.
-    const RELEASES_IN_BACKGROUND: bool;
 
     fn connect(job: &Job) -> impl Task<Self>;
 
@@ -67,7 +65,7 @@ trait Library: Clone + Send + Sync + 'static {
     }
 
     /// Takes and acknowledges this many items.
-    fn drain_queue(&self, _root: &str, _items: usize) -> impl Task<Vec<Vec<u8>>> {
+    fn drain_queue(&self, _root: &str, _items: usize, _overlaps: bool) -> impl Task<Vec<Vec<u8>>> {
         async { bail!("no queue") }
     }
 }
@@ -96,8 +94,10 @@ impl Held {
 }
 
 trait Mirror: Send + Sync {
-    /// An item for each change of a node's value from now on.
-    fn changes(&self) -> BoxFuture<'_, BoxStream<'static, ()>>;
+    /// An item for each change of a node's value from now on. Without one, the row fails.
+    fn changes(&self) -> BoxFuture<'_, BoxStream<'static, ()>> {
+        Box::pin(async { stream::empty().boxed() })
+    }
 
     /// The sum of [`digest`](crate::tree::digest) over all nodes below the root.
     fn digest(&self) -> BoxFuture<'_, u64>;
@@ -162,14 +162,16 @@ async fn in_tasks<T: Send + 'static>(
 }
 
 fn on_runtime<L: Library>(job: Job) -> Result<Report> {
-    let mut builder = if job.single_thread {
+    let mut builder = if job.runtime == Runtime::CurrentThread {
         runtime::Builder::new_current_thread()
     } else {
         runtime::Builder::new_multi_thread()
     };
     let runtime = builder.enable_all().build()?;
-    // As a task, like a service's handlers: what `block_on` runs pays for a thread switch at each wake-up.
-    runtime.block_on(runtime.spawn(run::<L>(Arc::new(job))))?
+    match job.runtime {
+        Runtime::MainThread => runtime.block_on(run::<L>(Arc::new(job))),
+        _ => runtime.block_on(runtime.spawn(run::<L>(Arc::new(job))))?,
+    }
 }
 
 async fn run<L: Library>(job: Arc<Job>) -> Result<Report> {
@@ -196,7 +198,7 @@ async fn run<L: Library>(job: Arc<Job>) -> Result<Report> {
         Work::CacheFollow { changes, .. } => recipes::cache_follow(client, job, changes).await,
         Work::CacheChange => recipes::cache_change(client, job).await,
         Work::Discover { instances, cached } => recipes::discover(client, job, instances, cached).await,
-        Work::Drain { items } => recipes::drain(client, job, items).await,
+        Work::Drain { items, overlaps } => recipes::drain(client, job, items, overlaps).await,
         Work::Populate { .. } => bail!("only the floor populates a server"),
     }?;
     try_join_all(clients.into_iter().map(L::close)).await?;

@@ -21,8 +21,6 @@ const SERVICE: &str = "web";
 impl Library for Client {
     type Value = Bytes;
 
-    const RELEASES_IN_BACKGROUND: bool = false;
-
     async fn connect(job: &Job) -> Result<Self> {
         site::connect(&job.address, job.tls.as_deref()).await
     }
@@ -100,13 +98,15 @@ impl Library for Client {
         Ok(())
     }
 
-    /// One at a time, as the peers' consumers must, with each acknowledgement beside the next take.
-    async fn drain_queue(&self, root: &str, items: usize) -> Result<Vec<Vec<u8>>> {
+    async fn drain_queue(&self, root: &str, items: usize, overlaps: bool) -> Result<Vec<Vec<u8>>> {
         let mut consumer = DistributedQueue::new(self, format!("{root}/items"))?.consumer().await?;
         let mut delivery = consumer.take().await?;
         let mut taken = vec![delivery.item().to_vec()];
         for _ in 1..items {
-            ((), delivery) = tokio::try_join!(delivery.ack(), consumer.take())?;
+            ((), delivery) = match overlaps {
+                true => tokio::try_join!(delivery.ack(), consumer.take())?,
+                false => (delivery.ack().await?, consumer.take().await?),
+            };
             taken.push(delivery.item().to_vec());
         }
         delivery.ack().await?;

@@ -47,7 +47,10 @@ pub(super) async fn requests<L: Library>(
     };
     let parts = timed(async {
         let deadline = job.deadline();
-        in_tasks((0..tasks).map(|number| task(number, deadline))).await
+        match tasks {
+            1 => Ok(vec![task(0, deadline).await?]),
+            _ => in_tasks((0..tasks).map(|number| task(number, deadline))).await,
+        }
     });
     Ok(Report::merge(parts.await?))
 }

@@ -76,10 +76,10 @@ pub(super) async fn discover<L: Library>(
     .await
 }
 
-pub(super) async fn drain<L: Library>(client: &L, job: &Job, count: usize) -> Result<Report> {
+pub(super) async fn drain<L: Library>(client: &L, job: &Job, count: usize, overlaps: bool) -> Result<Report> {
     let mut items: Vec<_> = (0..count).map(|item| value(item, job.value_size, 0)).collect();
     client.fill_queue(&job.root, items.clone()).await?;
-    let mut taken = timed(client.drain_queue(&job.root, count)).await?;
+    let mut taken = timed(client.drain_queue(&job.root, count, overlaps)).await?;
     items.sort_unstable();
     taken.sort_unstable();
     ensure!(taken == items, "the items taken are not those put");

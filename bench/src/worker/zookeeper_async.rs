@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures::future::{BoxFuture, try_join_all};
-use futures::stream::{self, BoxStream};
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::Notify;
 use zookeeper_async::recipes::cache::{PathChildrenCache, PathChildrenCacheEvent};
 use zookeeper_async::recipes::distributed_queue::DistributedQueue;
 use zookeeper_async::recipes::shared_lock;
@@ -21,8 +20,6 @@ const SESSION_TIMEOUT: Duration = Duration::from_secs(40);
 
 impl Library for Arc<ZooKeeper> {
     type Value = Vec<u8>;
-
-    const RELEASES_IN_BACKGROUND: bool = true;
 
     async fn connect(job: &Job) -> Result<Self> {
         let client = ZooKeeper::connect(&job.address, SESSION_TIMEOUT, |_| {}).await?;
@@ -80,7 +77,7 @@ impl Library for Arc<ZooKeeper> {
     }
 
     /// Its queue has no acknowledgement: an item is deleted before it is delivered.
-    async fn drain_queue(&self, root: &str, items: usize) -> Result<Vec<Vec<u8>>> {
+    async fn drain_queue(&self, root: &str, items: usize, _: bool) -> Result<Vec<Vec<u8>>> {
         let queue = DistributedQueue::new(format!("{root}/items"), self.clone());
         let mut taken = Vec::new();
         for _ in 0..items {
@@ -91,18 +88,6 @@ impl Library for Arc<ZooKeeper> {
 }
 
 impl Mirror for PathChildrenCache {
-    fn changes(&self) -> BoxFuture<'_, BoxStream<'static, ()>> {
-        let (changed, mut changes) = mpsc::unbounded_channel();
-        self.add_listener(move |event| {
-            if let PathChildrenCacheEvent::ChildUpdated(..) = event {
-                let _ = changed.send(());
-            }
-        });
-        Box::pin(async {
-            Box::pin(stream::poll_fn(move |context| changes.poll_recv(context))) as BoxStream<_>
-        })
-    }
-
     fn digest(&self) -> BoxFuture<'_, u64> {
         Box::pin(async {
             self.get_current_data().await.iter().map(|(path, node)| digest(path, &node.0)).sum()

@@ -10,9 +10,18 @@ use crate::job::{Job, Lock};
 impl Library for Client {
     type Value = Vec<u8>;
 
-    const RELEASES_IN_BACKGROUND: bool = true;
-
     async fn connect(job: &Job) -> Result<Self> {
+        #[cfg(feature = "peer-tls")]
+        if let Some(identity) = &job.tls {
+            // It takes the process's provider, and with two built in there is none until one is named.
+            let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+            let pem = std::fs::read_to_string(identity)?;
+            let tls = zookeeper_client::TlsOptions::new().with_pem_ca(&pem)?.with_pem_identity(&pem, &pem)?;
+            return Ok(Client::connector()
+                .with_tls(tls)
+                .connect(&format!("tcp+tls://{}", job.address))
+                .await?);
+        }
         Ok(Client::connect(&job.address).await?)
     }
 
