@@ -146,9 +146,7 @@ impl Driver {
         self.shared.seat.is_idle.store(false, Ordering::Relaxed);
         self.session.handle_command(now, Command::Send(flight));
         socket.backlogged = self.session.transmit(now, &mut socket.output);
-        // An error comes again when the task tries.
-        let _ = socket.poll_write(&mut Context::from_waker(Waker::noop()));
-        if !socket.is_written() {
+        if !socket.write(&mut Context::from_waker(Waker::noop())) || socket.backlogged {
             self.shared.post(Command::Wake);
         }
     }
@@ -176,12 +174,11 @@ impl Driver {
     fn poll_turn(&mut self, cx: &mut Context<'_>) -> Poll<Moment> {
         let (mut drained, mut read) = (false, Poll::Pending);
         if let Some(socket) = &mut self.socket {
-            let written = socket.poll_write(cx);
-            drained = written.is_ready() && socket.backlogged;
+            drained = socket.write(cx) && socket.backlogged;
             // Replies that have arrived count even if writing fails.
-            read = match (socket.poll_read(cx), written) {
-                (Poll::Pending, Poll::Ready(Err(cause))) => Poll::Ready(Err(cause)),
-                (read, _) => read,
+            read = match socket.poll_read(cx) {
+                Poll::Pending => socket.broken.take().map_or(Poll::Pending, |cause| Poll::Ready(Err(cause))),
+                read => read,
             };
         }
         let found = self.search.as_mut().map_or(Poll::Pending, |search| Pin::new(&mut search.0).poll(cx));

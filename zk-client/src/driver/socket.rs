@@ -23,20 +23,41 @@ pub(super) struct Socket {
     /// The bytes that the frame being read still lacks.
     pub(super) missing: usize,
     unflushed: bool,
+    /// Why writing has stopped. TLS may have taken bytes that it reports as failed, so they are never tried again.
+    pub(super) broken: Option<io::Error>,
     /// The session has more to send once `output` is written.
     pub(super) backlogged: bool,
 }
 
 impl Socket {
     pub(super) fn new(stream: Box<dyn Transport>, input: BytesMut) -> Self {
-        Self { stream, input, output: BytesMut::new(), missing: 0, unflushed: false, backlogged: false }
+        Self {
+            stream,
+            input,
+            output: BytesMut::new(),
+            missing: 0,
+            unflushed: false,
+            broken: None,
+            backlogged: false,
+        }
     }
 
     pub(super) fn is_written(&self) -> bool {
         self.output.is_empty() && !self.unflushed && !self.backlogged
     }
 
-    pub(super) fn poll_write(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+    /// Writes as much as the stream takes. Returns whether that was all.
+    pub(super) fn write(&mut self, cx: &mut Context<'_>) -> bool {
+        if self.broken.is_none()
+            && let Poll::Ready(written) = self.poll_write(cx)
+        {
+            self.broken = written.err();
+            return self.broken.is_none();
+        }
+        false
+    }
+
+    fn poll_write(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         while !self.output.is_empty() {
             match ready!(Pin::new(&mut self.stream).poll_write(cx, &self.output))? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
