@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use futures::future::{OptionFuture, try_join};
 use tokio::time::{Instant, sleep};
-use zk_client::{Children, Client, ErrorCode, ErrorKind, Result, Watch};
+use zk_client::{Children, Client, ErrorCode, ErrorKind, Result, Watch, path};
 
 use super::attempt::{Arrival, Patience, Place, Round, Setback, Step};
 use super::queue::{Contender, Directory, Entrance, Sight, counter, enter};
@@ -93,6 +93,10 @@ impl Layout {
         }
     }
 
+    fn is_count_above(&self) -> bool {
+        matches!(&self.limit, Limit::Shared(count) if path::relative_to(&self.home.path, count).is_some())
+    }
+
     async fn watched_limit(&self, client: &Client) -> Result<(usize, Option<Watch>)> {
         let Limit::Shared(path) = &self.limit else { return Ok((self.limit(client).await?, None)) };
         let (node, watch) = client.get_data().watched().for_path(path).await?;
@@ -172,6 +176,10 @@ impl Permits {
         let mut gate = layout.gate.entrance(round)?;
         let mut early = is_quiet.then(|| self.entrance(round)).transpose()?;
         let mut entrances: Vec<_> = std::iter::once(&mut gate).chain(&mut early).collect();
+        // A missing count must not come into being as an empty parent.
+        if layout.is_count_above() && entrances.iter().any(|entrance| entrance.makes_parents()) {
+            layout.limit(&client).await?;
+        }
         let ((), limit) = try_join(enter(&client, &mut entrances), layout.limit(&client)).await?;
         let arrival = Arrival::of(gate)?;
         layout.is_contended.store(!arrival.is_first, Ordering::Relaxed);

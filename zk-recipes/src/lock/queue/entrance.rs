@@ -82,6 +82,10 @@ impl Entrance {
         Self { lists, ..self }
     }
 
+    pub(crate) fn makes_parents(&self) -> bool {
+        self.missing != Missing::NOTHING
+    }
+
     /// `client` is a view of the directory's own client.
     fn board(&self, client: &Client, pipeline: &mut Pipeline) -> Boarded {
         let unconfirmed =

@@ -93,6 +93,16 @@ async fn clients_that_disagree_on_the_limit_are_told() {
 }
 
 #[tokio::test]
+async fn a_missing_count_at_the_semaphores_own_path_is_not_made_as_a_parent() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    let lock = InterProcessSemaphore::with_shared_count(&client, PATH, PATH).unwrap();
+    assert_eq!(lock.acquire().await.unwrap_err().code(), Some(ErrorCode::NoNode));
+    let _count = SharedCount::start(&client, PATH, 1).await.unwrap();
+    assert!(take(&lock).await.is_held());
+}
+
+#[tokio::test]
 async fn a_shared_count_lets_waiters_in_and_takes_no_lease_away() {
     let fixture = Fixture::start().await;
     let client = fixture.client().await;
