@@ -38,7 +38,7 @@ pub(crate) enum Runtime {
     MultiThread,
     CurrentThread,
     /// Beside the multi-thread runtime, as under `#[tokio::main]`. Each wake-up is then a switch of threads.
-    MainThread,
+    Main,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -192,7 +192,7 @@ impl Table {
         self.add("read-one-one-thread", "One read at a time, current-thread runtime", Latency,
             self.requests(1, 0, 100).run_on(Runtime::CurrentThread), goals);
         self.add("read-one-main", "One read at a time, from `main`", Latency,
-            self.requests(1, 0, 100).run_on(Runtime::MainThread), goals);
+            self.requests(1, 0, 100).run_on(Runtime::Main), goals);
         self.add("writes-one-thread", "256 writes in flight, current-thread runtime", Rate,
             self.requests(256, 10, 100).run_on(Runtime::CurrentThread), goals);
         self.add("reads-tls", "Reads from 256 tasks, TLS", Rate, self.requests(256, 0, 100).over(Link::Tls), goals);

@@ -169,7 +169,7 @@ fn on_runtime<L: Library>(job: Job) -> Result<Report> {
     };
     let runtime = builder.enable_all().build()?;
     match job.runtime {
-        Runtime::MainThread => runtime.block_on(run::<L>(Arc::new(job))),
+        Runtime::Main => runtime.block_on(run::<L>(Arc::new(job))),
         _ => runtime.block_on(runtime.spawn(run::<L>(Arc::new(job))))?,
     }
 }

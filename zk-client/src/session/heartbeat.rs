@@ -50,9 +50,9 @@ impl Heartbeat {
         self.owes_second |= needs_second;
     }
 
-    /// Whether the next heartbeat has time to renew a lease that ends then.
-    pub(super) fn can_renew(&self, lease_end: Moment) -> bool {
-        self.due + self.timeout / 6 <= lease_end
+    /// Whether heartbeats have time to renew a lease with so much `left`. A slow link never gets more than it needs.
+    pub(super) fn can_renew(&self, left: Duration, latency: Duration) -> bool {
+        left >= (self.timeout / 3).saturating_sub(2 * latency).max(self.timeout / 6)
     }
 
     /// When to change server: early enough to resume elsewhere before the lease runs out.

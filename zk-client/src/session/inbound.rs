@@ -157,6 +157,10 @@ impl Session {
         let by_leader = earned.is_some() || (sent.opcode == OpCode::Sync && verdict.is_none());
         let is_fatal = |code| match &sent.purpose {
             Purpose::Close => false,
+            // An overloaded server would only be burdened by a reconnect, and no lease is at stake.
+            Purpose::Heartbeat if code == ErrorCode::Throttled && sent.opcode == OpCode::Sync => {
+                self.shared.lease.is_kept()
+            }
             Purpose::Heartbeat => !by_leader,
             Purpose::Chore if sent.xid == xid::SET_WATCHES => true,
             Purpose::Watching(interest) if self.registry.is_relied_on(interest) => true,

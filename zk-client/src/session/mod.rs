@@ -284,7 +284,7 @@ impl Session {
         match &mut self.lease {
             Some((lease, known)) if lease.move_end(until.max(*known)) => *known = until.max(*known),
             // A lock that was granted on it would be lost at once.
-            _ if !link.heartbeat.can_renew(until) => {}
+            _ if !link.heartbeat.can_renew(until - now, link.latency) => {}
             slot => {
                 let lease = SessionLease::new(link.grant.key.id, self.shared.clock.clone(), until);
                 self.shared.lease.publish(lease.clone());

@@ -41,6 +41,20 @@ async fn a_new_keeper_is_not_given_a_lease_that_is_about_to_run_out() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_lease_is_begun_and_kept_with_round_trips_of_up_to_a_ninth_of_the_session_timeout() {
+    for step in 1..=11 {
+        let Scene { fixture: _fixture, client, proxy, .. } = Scene::in_memory().await;
+        let timeout = client.session_timeout();
+        proxy.delay(timeout / 9 * step / 11 / 2);
+        sleep(timeout * 2).await;
+        let keeper = client.lease_keeper();
+        let lease = testkit::soon(keeper.lease()).await.unwrap();
+        sleep(timeout * 5).await;
+        assert!(lease.is_valid(), "at {step}/11 of that");
+    }
+}
+
 #[tokio::test]
 async fn a_write_brings_a_lease_with_no_further_round_trip() {
     let fixture = Fixture::start().await;

@@ -1,7 +1,7 @@
 //! Servers that are not Apache ZooKeeper, or that send nonsense.
 
 use std::pin::Pin;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 
@@ -9,7 +9,7 @@ use bytes::{BufMut, BytesMut};
 use futures::future::{join, join_all};
 use futures::{FutureExt, StreamExt, TryFutureExt};
 use testkit::{panics_so_far, soon};
-use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWriteExt, DuplexStream, ReadBuf};
+use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream, ReadBuf};
 use tokio::time::Instant;
 use zk_client::{Client, ClientBuilder, ConnectionState, ErrorCode, ErrorKind, Stat};
 use zk_proto::{
@@ -190,6 +190,63 @@ async fn a_heartbeat_answered_with_a_session_error_gives_no_lease() {
     let client = builder.connect().await.unwrap();
     assert!(tokio::time::timeout(secs(30), client.lease_keeper().lease()).await.is_err());
     assert!(client.status().connections < 100, "reconnects are paced");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_throttled_heartbeat_changes_server_only_while_a_lease_is_kept() {
+    let builder = scripted(|asked, out| match asked {
+        Asked::Request(xid, Request::Sync { .. }) => {
+            refuse(xid, 1, ErrorCode::Throttled, out);
+            true
+        }
+        asked => answer(asked, out),
+    });
+    let client = builder.connect().await.unwrap();
+    drop(client.lease_keeper());
+    tokio::time::sleep(secs(60)).await;
+    assert_eq!(client.status().connections, 1);
+    let _keeper = client.lease_keeper();
+    tokio::time::sleep(secs(10)).await;
+    assert!(client.status().connections > 1);
+}
+
+/// Like TLS on a socket that fails for a moment: it reports an error for bytes that it goes on to send.
+struct Stumble<W>(W, Arc<AtomicBool>);
+
+impl<W: AsyncWrite + Unpin> AsyncWrite for Stumble<W> {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        let written = Pin::new(&mut self.0).poll_write(cx, bytes);
+        if self.1.swap(false, Ordering::SeqCst) {
+            Poll::Ready(Err(io::Error::other("no buffers")))
+        } else {
+            written
+        }
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_shutdown(cx)
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn bytes_whose_write_failed_are_not_written_again() {
+    let (fixture, stumbles) = (testkit::Fixture::in_memory().await, Arc::new(AtomicBool::new(false)));
+    let (dial, flag) = (fixture.cluster().dialer(), stumbles.clone());
+    let dialer = move |address| {
+        let flag = flag.clone();
+        dial(address).map_ok(io::split).map_ok(|(input, output)| io::join(input, Stumble(output, flag)))
+    };
+    let client = fixture.client_with(|builder| builder.dialer(dialer)).await;
+    put(&client, "/a", "").await;
+    stumbles.store(true, Ordering::SeqCst);
+    let written = client.set_data().for_path("/a", "").await;
+    assert!(written.map_or_else(|error| error.is_outcome_unknown(), |stat| stat.version == 1));
+    assert_eq!(client.get_data().for_path("/a").await.unwrap().stat.version, 1);
+    assert_eq!(client.status().connections, 2);
 }
 
 /// With `zookeeper.enableEagerACLCheck`, a follower refuses by itself, even one that is cut off.
