@@ -67,7 +67,7 @@ async fn a_holder_on_an_isolated_apache_member_stops_before_a_rival_starts() {
 /// `client` is idle on a follower that no longer reports it, and goes on to ask for a free lock. `flicker` lets
 /// that one request through and back.
 async fn assert_one_exchange_grants_nothing(client: &Client, other: &Client, flicker: impl AsyncFnOnce()) {
-    sleep(client.session_timeout() * 3 / 4).await;
+    sleep(client.session_timeout() * 2 / 3).await;
     let late = tokio::spawn(mutex(client).acquire());
     flicker().await;
     assert_eq!(other.get_children().for_path(PATH).await.unwrap().len(), 1);
@@ -100,7 +100,7 @@ async fn a_commit_without_an_apache_followers_report_grants_nothing() {
     let on = |member: usize| Client::builder().connect_string(ensemble.members()[member].connect_string());
     let other = on(leader).connect().await.unwrap();
     other.create().creating_parents_if_needed().for_path(PATH, "").await.unwrap();
-    let client = on(victim).session_timeout(SHORT_SESSION * 3).connect().await.unwrap();
+    let client = on(victim).session_timeout(SHORT_SESSION * 4).connect().await.unwrap();
     ensemble.hold(leader, victim).unwrap();
     assert_one_exchange_grants_nothing(&client, &other, async || {
         eventually("the commit", async || !other.get_children().for_path(PATH).await.unwrap().is_empty())
