@@ -111,6 +111,11 @@ impl SessionLease {
     }
 }
 
+/// What must be left of a lease for a lock to rest on it. Less may not last until the next heartbeat is answered.
+pub(crate) fn least_left(session_timeout: Duration) -> Duration {
+    session_timeout / 3
+}
+
 /// Where the session publishes its lease.
 #[derive(Debug, Default)]
 pub(crate) struct LeaseBoard {
@@ -145,12 +150,12 @@ impl LeaseKeeper {
         shared.lease.was_ever_kept.store(true, Ordering::Relaxed);
         let is_first = shared.lease.keepers.fetch_add(1, Ordering::Relaxed) == 0;
         let keeper = Self(shared);
-        // What is left of a lease that nobody kept may not last until the next heartbeat is answered.
+        // A lease that nobody kept may be nearly over.
         if is_first
             && let Some(lease) = keeper.current()
             && let Some(timeout) = keeper.0.status.get().session_timeout
         {
-            lease.end_if_shorter_than(timeout / 3);
+            lease.end_if_shorter_than(least_left(timeout));
         }
         keeper
     }

@@ -75,11 +75,8 @@ impl World {
                 member.cut_off();
                 stranded.iter().for_each(|link| link.strand());
             };
-            let faults: [MemberFault<'_>; 11] = [
-                (PARTITION, &partition),
-                (PARTITION, &partition),
-                (FLICKER, &partition),
-                (FLICKER, &partition),
+            let partitions = [PARTITION, PARTITION, FLICKER, FLICKER].map(|what| (what, &partition as _));
+            let others: [MemberFault<'_>; 7] = [
                 (STOP, &Member::stop),
                 ("lag", &Member::lag),
                 ("lag by a delay", &|member| member.lag_by(lag)),
@@ -92,7 +89,8 @@ impl World {
                     member.stall();
                 }),
             ];
-            let (what, begin) = pace.rng.pick(if self.is_quiet { &faults[..4] } else { &faults });
+            let others = if self.is_quiet { &[][..] } else { &others };
+            let (what, begin) = pace.rng.pick(&[&partitions, others].concat());
             let role = if self.cluster.leader().map(Member::index) == Some(member.index()) {
                 "leader"
             } else {

@@ -160,8 +160,9 @@ impl Driver {
         if let Some(socket) = &mut self.socket {
             socket.backlogged = self.session.transmit(now, &mut socket.output);
         }
-        if self.shared.seat.is_idle.load(Ordering::Relaxed) != self.session.is_idle() {
-            self.shared.seat.is_idle.store(self.session.is_idle(), Ordering::Relaxed);
+        let (hint, is_idle) = (&self.shared.seat.is_idle, self.session.is_idle());
+        if hint.load(Ordering::Relaxed) != is_idle {
+            hint.store(is_idle, Ordering::Relaxed);
         }
         let deadline = self.session.next_deadline(now);
         if self.timer.as_ref().is_none_or(|(_, fires)| deadline < *fires) {

@@ -73,7 +73,10 @@ mod tests {
 
     #[test]
     fn the_handshake_anchors_without_a_wait() {
-        assert_eq!(Anchors::new(ms(1000), ms(50)).lease_end(), ms(950));
+        let mut anchors = Anchors::new(ms(1000), ms(50));
+        assert_eq!(anchors.lease_end(), ms(950));
+        anchors.record(ms(60), ms(61), true);
+        assert_eq!(anchors.lease_end(), ms(950));
     }
 
     #[test]

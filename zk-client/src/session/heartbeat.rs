@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use crate::clock::Moment;
+use crate::lease::least_left;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Beat {
@@ -52,7 +53,7 @@ impl Heartbeat {
 
     /// Whether heartbeats have time to renew a lease with so much `left`. A slow link never gets more than it needs.
     pub(super) fn can_renew(&self, left: Duration, latency: Duration) -> bool {
-        left >= (self.timeout / 3).saturating_sub(2 * latency).max(self.timeout / 6)
+        left >= least_left(self.timeout).saturating_sub(2 * latency).max(self.timeout / 6)
     }
 
     /// When to change server: early enough to resume elsewhere before the lease runs out.

@@ -96,6 +96,18 @@ fn refuse(xid: i32, zxid: i64, code: ErrorCode, out: &mut BytesMut) {
     Response::Empty.write_frame(&ReplyHeader { xid, zxid, error: Some(code) }, out);
 }
 
+/// A client of a server that refuses every request with `opcode`.
+async fn refusing(opcode: OpCode, zxid: i64, code: ErrorCode) -> Client {
+    let builder = scripted(move |asked, out| match asked {
+        Asked::Request(xid, request) if request.opcode() == opcode => {
+            refuse(xid, zxid, code, out);
+            true
+        }
+        asked => answer(asked, out),
+    });
+    builder.connect().await.unwrap()
+}
+
 /// A client of a server that treats `opcode` as unknown, and how often it was sent.
 async fn without(opcode: OpCode) -> (Client, Arc<AtomicUsize>) {
     let sent = Arc::new(AtomicUsize::new(0));
@@ -194,14 +206,7 @@ async fn a_heartbeat_answered_with_a_session_error_gives_no_lease() {
 
 #[tokio::test(start_paused = true)]
 async fn a_throttled_heartbeat_changes_server_only_while_a_lease_is_kept() {
-    let builder = scripted(|asked, out| match asked {
-        Asked::Request(xid, Request::Sync { .. }) => {
-            refuse(xid, 1, ErrorCode::Throttled, out);
-            true
-        }
-        asked => answer(asked, out),
-    });
-    let client = builder.connect().await.unwrap();
+    let client = refusing(OpCode::Sync, 1, ErrorCode::Throttled).await;
     drop(client.lease_keeper());
     tokio::time::sleep(secs(60)).await;
     assert_eq!(client.status().connections, 1);
@@ -252,14 +257,7 @@ async fn bytes_whose_write_failed_are_not_written_again() {
 /// With `zookeeper.enableEagerACLCheck`, a follower refuses by itself, even one that is cut off.
 #[tokio::test(start_paused = true)]
 async fn a_refusal_that_never_reached_the_leader_gives_no_lease() {
-    let builder = scripted(|asked, out| match asked {
-        Asked::Request(xid, Request::SetData { .. }) => {
-            refuse(xid, 0, ErrorCode::NoAuth, out);
-            true
-        }
-        asked => answer(asked, out),
-    });
-    let client = builder.connect().await.unwrap();
+    let client = refusing(OpCode::SetData, 0, ErrorCode::NoAuth).await;
     client.get_data().for_path("/a").await.unwrap();
     let keeper = client.lease_keeper();
     assert_eq!(refusal(client.set_data().for_path("/a", "").await), ErrorCode::NoAuth);
