@@ -1,45 +1,41 @@
 //! Locks, caches, elections, discovery and queues for Apache ZooKeeper, in Curator's layouts.
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
-mod barrier;
-mod cache;
-mod config;
+pub mod barrier;
+pub mod cache;
+pub mod config;
 #[cfg(feature = "discovery")]
-mod discovery;
-mod election;
+pub mod discovery;
+pub mod election;
+pub mod group;
+pub mod lock;
+pub mod node;
+pub mod queue;
+pub mod value;
+
 mod error;
-mod group;
-mod lock;
-mod node;
-mod queue;
 mod receipt;
 mod steps;
-mod value;
 
-pub use barrier::{BarrierMember, DistributedBarrier, DistributedDoubleBarrier};
-pub use cache::{
-    Cache, CacheBuilder, CacheEvent, CacheEvents, CachedNode, NodeCache, PathChildrenCache, Snapshot,
-    Snapshots, TreeCache,
-};
-pub use config::{
-    Config, ConfigEntry, ConfigFolder, ConfigState, ConfigStatus, ConfigStream, ConfigWriter, FolderState,
-    format,
-};
+#[doc(no_inline)]
+pub use barrier::*;
+#[doc(no_inline)]
+pub use cache::*;
+#[doc(no_inline)]
+pub use config::*;
 #[cfg(feature = "discovery")]
-pub use discovery::{
-    ProviderStrategy, Registration, ServiceDiscovery, ServiceInstance, ServiceProvider,
-    ServiceProviderBuilder, ServiceType, UriSpec,
-};
-pub use election::{Election, LeaderLatch, LeaderSelector, LeaderStream, Leadership};
+#[doc(no_inline)]
+pub use discovery::*;
+#[doc(no_inline)]
+pub use election::*;
 pub use error::{Error, Result};
-pub use group::{GroupEvent, GroupMember};
-pub use lock::{
-    Acquire, FencingToken, InterProcessMultiLock, InterProcessMutex, InterProcessReadWriteLock,
-    InterProcessSemaphore, InterProcessSemaphoreMutex, Lease, Lock, LockGuard, LockLost, MultiLockBuilder,
-    Owner, Participant, lock_kind,
-};
-pub use node::{PersistentNode, PersistentNodeBuilder, PersistentTtlNode};
-pub use queue::{
-    Delivery, DistributedDelayQueue, DistributedPriorityQueue, DistributedQueue, Queue, QueueConsumer,
-};
-pub use value::{AtomicChange, DistributedAtomicLong, Shared, SharedCount, SharedValue, VersionedValue};
+#[doc(no_inline)]
+pub use group::*;
+#[doc(no_inline)]
+pub use lock::*;
+#[doc(no_inline)]
+pub use node::*;
+#[doc(no_inline)]
+pub use queue::*;
+#[doc(no_inline)]
+pub use value::*;
