@@ -1,5 +1,5 @@
 //! The chaos run; see `docs/guarantees.md`.
 
 fn main() -> std::process::ExitCode {
-    proof::chaos::main()
+    fault_tests::chaos::main()
 }

@@ -5,8 +5,8 @@ use std::fmt;
 use std::process::ExitCode;
 
 use clap::Parser;
-use proof::Tally;
-use proof::simulation::simulate;
+use fault_tests::Tally;
+use fault_tests::simulation::simulate;
 use tokio::time::Instant;
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::time::FormatTime;

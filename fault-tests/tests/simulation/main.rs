@@ -1,15 +1,15 @@
 //! A quick batch of the simulation. The `simulate` binary runs any other.
 #![cfg(feature = "simulation")]
 
-use proof::Tally;
-use proof::simulation::simulate;
+use fault_tests::Tally;
+use fault_tests::simulation::simulate;
 
 #[test]
 fn the_promises_hold_through_seeded_faults() {
     let mut tally = Tally::default();
     for seed in 0..80 {
         let verdict = simulate(seed);
-        assert_eq!(verdict.violations, [], "replay with: cargo run -p proof -- --replay {seed}");
+        assert_eq!(verdict.violations, [], "replay with: cargo run -p fault-tests -- --replay {seed}");
         tally.merge(&verdict.tally);
     }
     assert_eq!(tally.missing(), [], "the batch exercised too little: {tally}");
