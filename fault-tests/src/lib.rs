@@ -6,7 +6,7 @@
 //!
 //! | Run | Servers | Workers | Clock |
 //! |---|---|---|---|
-//! | `simulation` | a `TestCluster` in memory | tasks | paused, so that a seed replays exactly |
+//! | [`simulation`] | a `TestCluster` in memory | tasks | paused, so that a seed replays exactly |
 //! | [`chaos`] | three Apache ZooKeeper servers | processes | the machine's monotonic one |
 
 pub mod chaos;
@@ -15,7 +15,6 @@ mod link;
 mod pace;
 mod record;
 mod round;
-#[cfg(feature = "simulation")]
 pub mod simulation;
 mod tally;
 mod tree;

@@ -1,5 +1,4 @@
 //! A quick batch of the simulation. The `simulate` binary runs any other.
-#![cfg(feature = "simulation")]
 
 use fault_tests::Tally;
 use fault_tests::simulation::simulate;
