@@ -8,38 +8,38 @@ use zk_client::{Bytes, Client, Error, ErrorKind, Result, SessionId, SessionLease
 
 use super::guard::Hold;
 use super::permits::Permits;
-use super::queue::{Contender, Directory, Entrance, Rank, Role, Sight, enter, patient};
+use super::queue::{Contender, Directory, Enqueue, Listing, Role, SequenceNode, enter, patient};
 use crate::steps::failure;
 
-/// With more contenders than this in one directory, a client's waiters share their steward's listings.
+/// With more contenders than this in one directory, a client's waiters share their watcher's listings.
 const OWN_LISTINGS: usize = 8;
 
 /// What to do when somebody is in the way.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Patience {
+pub(super) enum WaitMode {
     Wait,
     /// As `Wait`, and ride out outages from the start.
     Forever,
     /// Give up, and see the node deleted first.
     Try,
     /// Give up at once, to come back and wait.
-    Glance,
+    Probe,
 }
 
 #[derive(Debug)]
-pub(super) enum Setback {
+pub(super) enum Retry {
     Busy,
     /// A node of ours is gone.
-    Displaced,
+    NodeLost,
     Failed(Error),
 }
 
-pub(super) type Step<T> = Result<T, Setback>;
+pub(super) type Step<T> = Result<T, Retry>;
 
-impl From<Error> for Setback {
+impl From<Error> for Retry {
     fn from(error: Error) -> Self {
         match error.kind() {
-            ErrorKind::SessionLost | ErrorKind::RequiredNodeGone => Self::Displaced,
+            ErrorKind::SessionLost | ErrorKind::RequiredNodeGone => Self::NodeLost,
             _ => Self::Failed(error),
         }
     }
@@ -63,7 +63,7 @@ pub(super) enum Part {
 /// What the steps of one round have in common.
 pub(super) struct Round<'a> {
     pub(super) session: SessionId,
-    pub(super) patience: Patience,
+    pub(super) mode: WaitMode,
     /// With the call's one deadline and retry budget.
     eager: Client,
     /// Set once the call has had to wait. From then on it rides out outages.
@@ -81,44 +81,44 @@ impl Round<'_> {
 
     /// A member of a multi-lock goes by its own view. Members retry side by side, so with one budget among
     /// them, a single broken connection would use it up.
-    fn for_member(&self, member: &Part, patience: Patience) -> Self {
-        Self { eager: member.home().client.as_one_call(), patience, ..*self }
+    fn for_member(&self, member: &Part, mode: WaitMode) -> Self {
+        Self { eager: member.home().client.as_one_call(), mode, ..*self }
     }
 
     pub(super) fn begin_waiting(&self) {
-        self.has_waited.fetch_or(self.patience == Patience::Wait, Ordering::Relaxed);
+        self.has_waited.fetch_or(self.mode == WaitMode::Wait, Ordering::Relaxed);
     }
 
     /// Gives up nodes that cannot have their turn now.
     pub(super) async fn withdraw<T>(&self, contenders: impl IntoIterator<Item = Contender>) -> Step<T> {
         let deletes: Vec<_> =
             contenders.into_iter().map(|contender| contender.release(&self.eager)).collect();
-        if self.patience == Patience::Try {
+        if self.mode == WaitMode::Try {
             // A delete that fails here goes on in the background.
             join_all(deletes).await;
         }
-        Err(Setback::Busy)
+        Err(Retry::Busy)
     }
 }
 
 /// A contender that has just entered its queue.
 pub(super) struct Arrival {
     pub(super) contender: Contender,
-    pub(super) sight: Sight,
-    listed: Option<Vec<Rank>>,
+    pub(super) listing: Listing,
+    listed: Option<Vec<SequenceNode>>,
     pub(super) is_first: bool,
 }
 
 impl Arrival {
-    pub(super) fn of(entrance: Entrance) -> Step<Self> {
-        let Entrance { mut contenders, mut sight, .. } = entrance;
-        let contender = contenders.pop().ok_or(Setback::Displaced)?;
+    pub(super) fn of(entrance: Enqueue) -> Step<Self> {
+        let Enqueue { mut contenders, mut listing, .. } = entrance;
+        let contender = contenders.pop().ok_or(Retry::NodeLost)?;
         let (own, directory) = (contender.rank(), &contender.directory);
-        let listed: Option<Vec<_>> = sight.names.take().map(|names| {
+        let listed: Option<Vec<_>> = listing.names.take().map(|names| {
             names
                 .iter()
                 .filter(|name| !directory.has_departed(name))
-                .filter_map(|name| Rank::parse(name))
+                .filter_map(|name| SequenceNode::parse(name))
                 .collect()
         });
         if let Some(rank) = listed.iter().flatten().chain([&own]).find(|rank| rank.has_overflowed()) {
@@ -130,38 +130,38 @@ impl Arrival {
             return Err(failure("acquire", &directory.path, ErrorKind::InvalidData(problem)).into());
         }
         // A directory that is younger than the node has replaced the one that the node's counter is from.
-        if sight.directory_czxid > contender.czxid
+        if listing.directory_czxid > contender.czxid
             || listed.as_ref().is_some_and(|listed| !listed.contains(&own))
         {
-            return Err(Setback::Displaced);
+            return Err(Retry::NodeLost);
         }
         let is_first = listed.as_ref().is_some_and(|listed| !listed.iter().any(|other| other.blocks(&own)));
-        Ok(Self { contender, sight, listed, is_first })
+        Ok(Self { contender, listing, listed, is_first })
     }
 
     pub(super) async fn turn(mut self, round: &Round<'_>) -> Step<Contender> {
         if self.is_first {
-            self.contender.hold(&self.sight);
+            self.contender.hold(&self.listing);
             return Ok(self.contender);
         }
         round.begin_waiting();
-        self.contender.wait(&self.sight, self.listed);
-        self.contender.standing.turn().await;
-        if self.contender.standing.is_alive()? { Ok(self.contender) } else { Err(Setback::Displaced) }
+        self.contender.wait(&self.listing, self.listed);
+        self.contender.state.turn().await;
+        if self.contender.state.is_alive()? { Ok(self.contender) } else { Err(Retry::NodeLost) }
     }
 }
 
 impl Place {
-    pub(super) fn entrance(&self, round: &Round<'_>) -> Result<Entrance> {
-        let lists = round.patience != Patience::Wait || self.directory.local_contenders() < OWN_LISTINGS;
-        Ok(Entrance::new(&self.directory, self.role.marker(), &self.data, 1, round.session)?.listing(lists))
+    pub(super) fn entrance(&self, round: &Round<'_>) -> Result<Enqueue> {
+        let lists = round.mode != WaitMode::Wait || self.directory.local_contenders() < OWN_LISTINGS;
+        Ok(Enqueue::new(&self.directory, self.role.marker(), &self.data, 1, round.session)?.listing(lists))
     }
 
     async fn take(&self, round: &Round<'_>) -> Step<Contender> {
         let mut entrance = self.entrance(round)?;
         enter(&round.client(), &mut [&mut entrance]).await?;
         let arrival = Arrival::of(entrance)?;
-        if arrival.is_first || round.patience == Patience::Wait {
+        if arrival.is_first || round.mode == WaitMode::Wait {
             arrival.turn(round).await
         } else {
             round.withdraw([arrival.contender]).await
@@ -198,14 +198,14 @@ impl Part {
 async fn take_free(parts: &[Part], round: &Round<'_>) -> Step<Vec<Vec<Contender>>> {
     let glances = parts
         .iter()
-        .map(|part| async move { part.take(&round.for_member(part, Patience::Glance)).await })
+        .map(|part| async move { part.take(&round.for_member(part, WaitMode::Probe)).await })
         .collect::<Vec<_>>();
-    join_all(glances).await.into_iter().take_while(|taken| !matches!(taken, Err(Setback::Busy))).collect()
+    join_all(glances).await.into_iter().take_while(|taken| !matches!(taken, Err(Retry::Busy))).collect()
 }
 
 /// Waits for a lease of the round's session, and makes sure of nodes that were last seen too long ago.
 async fn lease(taken: &[Vec<Contender>], round: &Round<'_>) -> Step<SessionLease> {
-    let first = taken.iter().flatten().next().ok_or(Setback::Displaced)?;
+    let first = taken.iter().flatten().next().ok_or(Retry::NodeLost)?;
     let check = |contender: &Contender| round.client().transaction().requiring(contender.path()).commit();
     let stale = taken.iter().flatten().filter(|contender| contender.is_stale());
     join_all(stale.map(check).collect::<Vec<_>>())
@@ -215,7 +215,7 @@ async fn lease(taken: &[Vec<Contender>], round: &Round<'_>) -> Step<SessionLease
     loop {
         match first.keeper.current() {
             Some(lease) if lease.session_id() == round.session => return Ok(lease),
-            Some(_) => return Err(Setback::Displaced),
+            Some(_) => return Err(Retry::NodeLost),
             // The lease ran out, and the session may have lived on. A write renews it, as a rule.
             None => check(first).await?,
         };
@@ -226,39 +226,39 @@ async fn lease(taken: &[Vec<Contender>], round: &Round<'_>) -> Step<SessionLease
 
 async fn take_all(parts: &[Part], round: &Round<'_>) -> Step<Hold> {
     // Two callers who do not wait could each get a part at once, and then both give up.
-    let may_glance = parts.len() > 1 && round.patience == Patience::Wait;
+    let may_glance = parts.len() > 1 && round.mode == WaitMode::Wait;
     let mut taken = if may_glance { Box::pin(take_free(parts, round)).await? } else { Vec::new() };
     for part in parts.iter().skip(taken.len()) {
-        let member = (parts.len() > 1).then(|| round.for_member(part, round.patience));
+        let member = (parts.len() > 1).then(|| round.for_member(part, round.mode));
         match part.take(member.as_ref().unwrap_or(round)).await {
-            Err(Setback::Busy) => return round.withdraw(taken.into_iter().rev().flatten()).await,
+            Err(Retry::Busy) => return round.withdraw(taken.into_iter().rev().flatten()).await,
             contenders => taken.push(contenders?),
         }
     }
     let lease = lease(&taken, round).await?;
     let mut taken = parts.iter().zip(taken);
-    let hold = Hold::new(taken.next().ok_or(Setback::Displaced)?, taken, lease);
+    let hold = Hold::new(taken.next().ok_or(Retry::NodeLost)?, taken, lease);
     for contender in &hold.contenders {
-        contender.standing.is_alive()?;
+        contender.state.is_alive()?;
     }
-    if hold.grant.term.remaining().is_ok() { Ok(hold) } else { Err(Setback::Displaced) }
+    if hold.grant.state.remaining().is_ok() { Ok(hold) } else { Err(Retry::NodeLost) }
 }
 
-/// `None` if somebody is in the way and `patience` does not wait.
-pub(super) async fn acquire(home: &Directory, parts: &[Part], patience: Patience) -> Result<Option<Hold>> {
-    let (eager, has_waited) = (home.client.as_one_call(), AtomicBool::new(patience == Patience::Forever));
-    let patience = if patience == Patience::Forever { Patience::Wait } else { patience };
+/// `None` if somebody is in the way and `mode` does not wait.
+pub(super) async fn acquire(home: &Directory, parts: &[Part], mode: WaitMode) -> Result<Option<Hold>> {
+    let (eager, has_waited) = (home.client.as_one_call(), AtomicBool::new(mode == WaitMode::Forever));
+    let mode = if mode == WaitMode::Forever { WaitMode::Wait } else { mode };
     let rounds = async {
         loop {
             let connecting = if has_waited.load(Ordering::Relaxed) { patient(&eager) } else { eager.clone() };
             let session = connecting.wait_connected().await?;
-            let round = Round { session, patience, eager: eager.clone(), has_waited: &has_waited };
+            let round = Round { session, mode, eager: eager.clone(), has_waited: &has_waited };
             match take_all(parts, &round).await {
                 Ok(hold) => return Ok(Some(hold)),
-                Err(Setback::Busy) => return Ok(None),
-                Err(Setback::Failed(error)) => return Err(error),
-                Err(Setback::Displaced) if has_waited.load(Ordering::Relaxed) => {}
-                Err(Setback::Displaced) => {
+                Err(Retry::Busy) => return Ok(None),
+                Err(Retry::Failed(error)) => return Err(error),
+                Err(Retry::NodeLost) if has_waited.load(Ordering::Relaxed) => {}
+                Err(Retry::NodeLost) => {
                     let is_same_session = eager.session_id() == Some(session);
                     let cause =
                         if is_same_session { ErrorKind::RequiredNodeGone } else { ErrorKind::SessionLost };

@@ -10,7 +10,7 @@ use zk_client::SessionLease;
 
 use super::attempt::Part;
 use super::lease::{Grant, Granted};
-use super::queue::{Contender, Term};
+use super::queue::{Contender, GrantState};
 use crate::{Lease, LockLost, Owner, Result, lock_kind};
 
 /// The nodes of one grant. They go with the last guard that shares it.
@@ -28,21 +28,21 @@ impl Hold {
         rest: impl Iterator<Item = (&'a Part, Vec<Contender>)>,
         lease: SessionLease,
     ) -> Self {
-        let (term, part) = (Term::new(lease), first.0.clone());
+        let (term, part) = (GrantState::new(lease), first.0.clone());
         let mut contenders = Vec::new();
         let mut grant = |part: &Part, taken: Vec<Contender>| {
-            taken.iter().for_each(|contender| contender.standing.uphold(&term));
+            taken.iter().for_each(|contender| contender.state.attach_grant(&term));
             let granted = Granted {
                 path: part.home().path.clone(),
                 token: taken.first().filter(|_| part.is_exclusive()).map(|contender| contender.czxid),
-                nodes: taken.iter().map(|one| (one.path().to_owned(), one.standing.clone())).collect(),
+                nodes: taken.iter().map(|one| (one.path().to_owned(), one.state.clone())).collect(),
             };
             contenders.extend(taken);
             granted
         };
         let (first, rest) = (grant(first.0, first.1), rest.map(|(part, taken)| grant(part, taken)).collect());
         let client = part.home().client.for_background();
-        Self { grant: Arc::new(Grant { client, term, first, rest }), contenders, part }
+        Self { grant: Arc::new(Grant { client, state: term, first, rest }), contenders, part }
     }
 }
 
@@ -92,7 +92,7 @@ impl<K> LockGuard<K> {
         Box::pin(async move {
             held?;
             // While the lease runs, no node can have gone with the session.
-            if try_join_all(deletes).await?.contains(&false) && grant.term.lease.is_valid() {
+            if try_join_all(deletes).await?.contains(&false) && grant.state.lease.is_valid() {
                 return Err(grant.lost(LockLost::NodeDeleted));
             }
             Ok(())
@@ -114,7 +114,7 @@ impl<K> LockGuard<K> {
                 output = section => output,
             }
         };
-        let session = self.grant.term.lease.clone();
+        let session = self.grant.state.lease.clone();
         // The section is done, so a delete that an outage holds up is no failure, and is not waited out.
         tokio::select! {
             biased;

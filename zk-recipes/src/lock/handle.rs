@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use zk_client::{Client, ErrorKind, IntoData};
 
-use super::attempt::{self, Part, Patience, Place};
+use super::attempt::{self, Part, Place, WaitMode};
 use super::queue::{Directory, Role};
 use crate::steps::failure;
 use crate::{Lease, LockGuard, Owner, Result, lock_kind};
@@ -52,19 +52,19 @@ impl<K: 'static> Lock<K> {
         &self.home.client
     }
 
-    fn take(&self, owner: Option<&Owner>, patience: Patience) -> Acquire<Option<LockGuard<K>>> {
+    fn take(&self, owner: Option<&Owner>, mode: WaitMode) -> Acquire<Option<LockGuard<K>>> {
         let (home, parts, owner) = (self.home.clone(), self.parts.clone(), owner.cloned());
         Box::pin(async move {
             let hold = match &owner {
-                Some(owner) => Box::pin(owner.acquire(&home, &parts, patience)).await?,
-                None => attempt::acquire(&home, &parts, patience).await?.map(Arc::new),
+                Some(owner) => Box::pin(owner.acquire(&home, &parts, mode)).await?,
+                None => attempt::acquire(&home, &parts, mode).await?.map(Arc::new),
             };
             Ok(hold.map(|hold| LockGuard::new(hold, owner)))
         })
     }
 
-    fn wait(&self, owner: Option<&Owner>, patience: Patience) -> Acquire<LockGuard<K>> {
-        let (taken, home) = (self.take(owner, patience), self.home.clone());
+    fn wait(&self, owner: Option<&Owner>, mode: WaitMode) -> Acquire<LockGuard<K>> {
+        let (taken, home) = (self.take(owner, mode), self.home.clone());
         Box::pin(async move {
             Ok(taken.await?.ok_or_else(|| failure("acquire", &home.path, ErrorKind::Timeout))?)
         })
@@ -72,9 +72,9 @@ impl<K: 'static> Lock<K> {
 
     fn wait_for(&self, owner: Option<&Owner>, timeout: Duration) -> Acquire<Option<LockGuard<K>>> {
         if timeout.is_zero() {
-            return self.take(owner, Patience::Try);
+            return self.take(owner, WaitMode::Try);
         }
-        let (taken, home) = (self.take(owner, Patience::Wait), self.home.clone());
+        let (taken, home) = (self.take(owner, WaitMode::Wait), self.home.clone());
         Box::pin(async move {
             if let Ok(taken) = tokio::time::timeout(timeout, taken).await {
                 return taken;
@@ -92,17 +92,17 @@ impl<K: 'static> Lock<K> {
     /// Joining the queue is one call on the client, and fails if its timeout or retries run out. A caller who
     /// is in the queue rides out any outage, and queues again if its node or its session is lost.
     pub fn acquire(&self) -> Acquire<LockGuard<K>> {
-        self.wait(None, Patience::Wait)
+        self.wait(None, WaitMode::Wait)
     }
 
     /// Like [`acquire`](Self::acquire), but it also outlasts an outage that keeps it from joining the queue.
     pub(crate) async fn acquire_patiently(&self) -> Result<LockGuard<K>> {
-        self.wait(None, Patience::Forever).await
+        self.wait(None, WaitMode::Forever).await
     }
 
     /// Takes the lock if nobody holds it or waits for it.
     pub fn try_acquire(&self) -> Acquire<Option<LockGuard<K>>> {
-        self.take(None, Patience::Try)
+        self.take(None, WaitMode::Try)
     }
 
     /// Waits for the lock for at most `timeout`, which covers connecting, retries and queueing again.
@@ -115,12 +115,12 @@ impl<K: 'static> Lock<K> {
     /// Like [`acquire`](Self::acquire), but if `owner` holds the lock already, this re-enters it. The lock is
     /// released with the owner's last guard. Semaphores and multi-locks refuse this call.
     pub fn acquire_as(&self, owner: &Owner) -> Acquire<LockGuard<K>> {
-        self.wait(Some(owner), Patience::Wait)
+        self.wait(Some(owner), WaitMode::Wait)
     }
 
     /// [`try_acquire`](Self::try_acquire) with re-entry; see [`acquire_as`](Self::acquire_as).
     pub fn try_acquire_as(&self, owner: &Owner) -> Acquire<Option<LockGuard<K>>> {
-        self.take(Some(owner), Patience::Try)
+        self.take(Some(owner), WaitMode::Try)
     }
 
     /// [`acquire_timeout`](Self::acquire_timeout) with re-entry; see [`acquire_as`](Self::acquire_as).

@@ -13,7 +13,7 @@ use futures::stream::FuturesUnordered;
 use tokio_util::sync::CancellationToken;
 use zk_client::{Client, LeaseEnd, SessionId, Transaction, path};
 
-use super::queue::{Standing, Term};
+use super::queue::{GrantState, NodeState};
 use crate::{Error, Result};
 
 /// A number that grows with every exclusive grant of a lock: the `czxid` of the holder's node. A store that
@@ -84,13 +84,13 @@ impl From<LeaseEnd> for LockLost {
 pub(super) struct Granted {
     pub(super) path: String,
     pub(super) token: Option<FencingToken>,
-    pub(super) nodes: Vec<(String, Standing)>,
+    pub(super) nodes: Vec<(String, NodeState)>,
 }
 
 #[derive(Debug)]
 pub(super) struct Grant {
     pub(super) client: Client,
-    pub(super) term: Arc<Term>,
+    pub(super) state: Arc<GrantState>,
     pub(super) first: Granted,
     pub(super) rest: Vec<Granted>,
 }
@@ -100,8 +100,8 @@ impl Grant {
         std::iter::once(&self.first).chain(&self.rest)
     }
 
-    fn standings(&self) -> impl Iterator<Item = &Standing> {
-        self.locks().flat_map(|lock| &lock.nodes).map(|(_, standing)| standing)
+    fn node_states(&self) -> impl Iterator<Item = &NodeState> {
+        self.locks().flat_map(|lock| &lock.nodes).map(|(_, state)| state)
     }
 
     pub(super) fn lost(&self, reason: LockLost) -> Error {
@@ -109,11 +109,11 @@ impl Grant {
     }
 
     pub(super) fn check(&self) -> Result<()> {
-        self.term.remaining().map(drop).map_err(|reason| self.lost(reason))
+        self.state.remaining().map(drop).map_err(|reason| self.lost(reason))
     }
 
     pub(super) fn transaction_on(&self, client: &Client) -> Transaction {
-        let is_open = self.term.begin_transaction();
+        let is_open = self.state.begin_transaction();
         let mut transaction = client.transaction();
         for (node, _) in self.locks().flat_map(|lock| &lock.nodes) {
             // The delete of a released node may still be on its way. An ephemeral node never has a child.
@@ -139,7 +139,7 @@ impl<K> Lease<K> {
     /// Whether the lock is held. It turns false before the ensemble can expire the session, and stays false.
     /// It reads the clock, so it is right straight after a process pause.
     pub fn is_held(&self) -> bool {
-        self.grant.term.remaining().is_ok()
+        self.grant.state.remaining().is_ok()
     }
 
     /// [`Error::LockLost`] unless the lock is held.
@@ -149,7 +149,7 @@ impl<K> Lease<K> {
 
     /// For how long the session is sure to last if the ensemble is not heard from again; zero once lost.
     pub fn lease_remaining(&self) -> Duration {
-        self.grant.term.remaining().unwrap_or_default()
+        self.grant.state.remaining().unwrap_or_default()
     }
 
     /// Waits until the lock is no longer held, and says why.
@@ -157,7 +157,7 @@ impl<K> Lease<K> {
     /// # Cancel safety
     /// Dropping the future has no effect.
     pub fn lost(&self) -> impl Future<Output = LockLost> + Send + use<K> {
-        let term = self.grant.term.clone();
+        let term = self.grant.state.clone();
         async move {
             let mut cancelled = pin!(term.token.cancelled());
             // Each poll reads the clock, since after a pause this task may run before any timer does.
@@ -171,7 +171,7 @@ impl<K> Lease<K> {
 
     /// A new token that is cancelled when the lock is lost or released. Cancelling it affects nothing else.
     pub fn cancellation_token(&self) -> CancellationToken {
-        self.grant.term.token.child_token()
+        self.grant.state.token.child_token()
     }
 
     /// A transaction that commits only while the holder's nodes exist, so never after another has had the lock.
@@ -181,7 +181,7 @@ impl<K> Lease<K> {
 
     /// Whether somebody has asked the holder to let go; see [`Lock::request_revoke`](crate::Lock::request_revoke).
     pub fn is_revoke_requested(&self) -> bool {
-        self.grant.standings().any(Standing::is_revoked)
+        self.grant.node_states().any(NodeState::is_revoked)
     }
 
     /// Waits until somebody asks the holder to let go. Doing so is up to the holder.
@@ -192,7 +192,7 @@ impl<K> Lease<K> {
     pub fn revoke_requested(&self) -> impl Future<Output = ()> + Send + use<K> {
         let grant = self.grant.clone();
         async move {
-            grant.standings().map(Standing::revoked).collect::<FuturesUnordered<_>>().next().await;
+            grant.node_states().map(NodeState::revoked).collect::<FuturesUnordered<_>>().next().await;
         }
     }
 
@@ -213,7 +213,7 @@ impl<K> Lease<K> {
 
     /// The session that the lock was granted to.
     pub fn session_id(&self) -> SessionId {
-        self.grant.term.lease.session_id()
+        self.grant.state.lease.session_id()
     }
 }
 
@@ -244,7 +244,7 @@ impl<K> Clone for Lease<K> {
 
 impl<K> fmt::Debug for Lease<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (node, remaining) = (self.node_path(), self.grant.term.remaining());
+        let (node, remaining) = (self.node_path(), self.grant.state.remaining());
         f.debug_struct("Lease").field("node", &node).field("remaining", &remaining).finish()
     }
 }

@@ -6,11 +6,11 @@ mod handle;
 mod lease;
 mod multi;
 mod mutex;
-mod owner;
 mod participants;
 mod permits;
 mod queue;
 mod read_write;
+mod reentry;
 mod semaphore;
 
 pub use guard::LockGuard;
@@ -18,11 +18,11 @@ pub use handle::{Acquire, Lock};
 pub use lease::{FencingToken, Lease, LockLost, lock_kind};
 pub use multi::{InterProcessMultiLock, MultiLockBuilder};
 pub use mutex::InterProcessMutex;
-pub use owner::Owner;
 pub use participants::Participant;
 pub(crate) use participants::first_in_queue;
 pub(crate) use queue::{Role, patient};
 pub use read_write::InterProcessReadWriteLock;
+pub use reentry::Owner;
 pub use semaphore::{InterProcessSemaphore, InterProcessSemaphoreMutex};
 
 /// Lets a named lock be used as the [`Lock`] inside it.

@@ -4,7 +4,7 @@ use zk_client::{Client, ErrorCode, NodeData, SessionId, path};
 
 use super::attempt::Part;
 use super::permits::{Layout, taken_together};
-use super::queue::{Directory, Rank, counter};
+use super::queue::{Directory, SequenceNode, split_sequence};
 use crate::steps::tolerate;
 use crate::{Lock, Result};
 
@@ -37,7 +37,7 @@ impl Participant {
 
 /// The name of the first contender among a directory's children.
 pub(crate) fn first_in_queue(names: &[String]) -> Option<impl AsRef<str> + use<>> {
-    names.iter().filter_map(|name| Rank::parse(name)).min().map(|rank| rank.name)
+    names.iter().filter_map(|name| SequenceNode::parse(name)).min().map(|rank| rank.name)
 }
 
 /// The children for which `place` has a key, in its order. Those that go meanwhile are left out.
@@ -60,11 +60,11 @@ async fn read<T: Ord>(
 }
 
 async fn queue(client: &Client, directory: &Directory) -> Result<Vec<Participant>> {
-    let found = read(client, directory, Rank::parse).await?;
+    let found = read(client, directory, SequenceNode::parse).await?;
     let first = found.first().map(|(rank, _)| rank.sequence);
     let first_exclusive =
         found.iter().find(|(rank, _)| rank.role.is_exclusive()).map(|(rank, _)| rank.sequence);
-    let judge = |(rank, participant): (Rank, Participant)| {
+    let judge = |(rank, participant): (SequenceNode, Participant)| {
         let is_shared = !rank.role.is_exclusive();
         let barrier = if is_shared { first_exclusive } else { first };
         let is_holder = barrier.is_none_or(|barrier| rank.sequence <= barrier);
@@ -75,7 +75,7 @@ async fn queue(client: &Client, directory: &Directory) -> Result<Vec<Participant
 
 /// If there are too many leases, the newest are those of the waiter at the gate, which is listed once, as a waiter.
 async fn semaphore(client: &Client, layout: &Layout, is_shared: bool) -> Result<Vec<Participant>> {
-    let leases = read(client, &layout.leases, |name| Some(counter(name).map(|(_, number)| number)));
+    let leases = read(client, &layout.leases, |name| Some(split_sequence(name).map(|(_, number)| number)));
     let limit = async { Ok(layout.limit(client).await?) };
     let (mut leases, waiters, limit) =
         futures::try_join!(leases, queue(client, &layout.gate.directory), limit)?;

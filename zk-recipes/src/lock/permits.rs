@@ -12,8 +12,8 @@ use futures::future::{OptionFuture, try_join};
 use tokio::time::{Instant, sleep};
 use zk_client::{Children, Client, ErrorCode, ErrorKind, Result, Watch, path};
 
-use super::attempt::{Arrival, Patience, Place, Round, Setback, Step};
-use super::queue::{Contender, Directory, Entrance, Sight, counter, enter};
+use super::attempt::{Arrival, Place, Retry, Round, Step, WaitMode};
+use super::queue::{Contender, Directory, Enqueue, Listing, enter, split_sequence};
 use crate::steps::{failure, tolerate};
 
 const LEASE_MARKER: &str = "lease-";
@@ -53,13 +53,13 @@ pub(super) struct Permits {
 }
 
 /// The leases and the limit, with watches on both.
-struct Census {
-    sight: Sight,
+struct PermitSnapshot {
+    listing: Listing,
     limit: usize,
     watches: (Watch, Option<Watch>),
 }
 
-impl Census {
+impl PermitSnapshot {
     async fn changed(self) {
         tokio::select! {
             biased;
@@ -76,7 +76,7 @@ fn shared_limit(path: &str, data: &[u8]) -> Result<usize> {
 
 /// The number after `tag` in the name of a lease. No tag can be part of a UUID.
 fn tagged(name: &str, tag: &str) -> Option<usize> {
-    let tags = counter(name)?.0.strip_suffix(LEASE_MARKER)?;
+    let tags = split_sequence(name)?.0.strip_suffix(LEASE_MARKER)?;
     tags.rsplit('-').find_map(|part| part.strip_prefix(tag)?.parse().ok())
 }
 
@@ -116,22 +116,22 @@ impl Layout {
         }
     }
 
-    async fn census(&self, client: &Client) -> Result<Census> {
+    async fn snapshot(&self, client: &Client) -> Result<PermitSnapshot> {
         let asked = Instant::now();
         let ((children, watch), (limit, limit_watch)) =
             try_join(self.watched_leases(client), self.watched_limit(client)).await?;
-        Ok(Census { sight: Sight::listed(children, asked), limit, watches: (watch, limit_watch) })
+        Ok(PermitSnapshot { listing: Listing::listed(children, asked), limit, watches: (watch, limit_watch) })
     }
 
     /// The leases that count.
-    fn present<'a>(&'a self, sight: &'a Sight) -> impl Iterator<Item = &'a str> {
-        sight.names.iter().flatten().map(String::as_str).filter(|name| !self.leases.has_departed(name))
+    fn present<'a>(&'a self, listing: &'a Listing) -> impl Iterator<Item = &'a str> {
+        listing.names.iter().flatten().map(String::as_str).filter(|name| !self.leases.has_departed(name))
     }
 
-    fn admits(&self, leases: &[Contender], sight: &Sight, limit: usize) -> Step<bool> {
-        let present: std::collections::BTreeSet<_> = self.present(sight).collect();
+    fn admits(&self, leases: &[Contender], listing: &Listing, limit: usize) -> Step<bool> {
+        let present: std::collections::BTreeSet<_> = self.present(listing).collect();
         if !leases.iter().all(|lease| present.contains(lease.name())) {
-            return Err(Setback::Displaced);
+            return Err(Retry::NodeLost);
         }
         if self.limit == Limit::Fixed(limit)
             && let Some(theirs) =
@@ -147,13 +147,13 @@ impl Layout {
     }
 }
 
-fn admitted(mut leases: Vec<Contender>, sight: &Sight) -> Vec<Contender> {
-    leases.iter_mut().for_each(|lease| lease.hold(sight));
+fn admitted(mut leases: Vec<Contender>, listing: &Listing) -> Vec<Contender> {
+    leases.iter_mut().for_each(|lease| lease.hold(listing));
     leases
 }
 
 impl Permits {
-    fn entrance(&self, round: &Round<'_>) -> Result<Entrance> {
+    fn entrance(&self, round: &Round<'_>) -> Result<Enqueue> {
         let layout = &self.layout;
         let mut marker = match layout.limit {
             Limit::Fixed(limit) => format!("{LIMIT_TAG}{limit}-{LEASE_MARKER}"),
@@ -162,7 +162,7 @@ impl Permits {
         if self.count > 1 {
             marker = format!("{COUNT_TAG}{}-{marker}", self.count);
         }
-        Entrance::new(&layout.leases, &marker, &layout.gate.data, self.count, round.session)
+        Enqueue::new(&layout.leases, &marker, &layout.gate.data, self.count, round.session)
     }
 
     pub(super) async fn take(&self, round: &Round<'_>) -> Step<Vec<Contender>> {
@@ -170,7 +170,7 @@ impl Permits {
         let client = round.client();
         // Where the gate is likely to be free, the leases go in the same flight. They stay only if it was.
         // Meanwhile they count against others, so two callers who do not wait could turn each other away.
-        let is_quiet = round.patience != Patience::Try
+        let is_quiet = round.mode != WaitMode::Try
             && !layout.is_contended.load(Ordering::Relaxed)
             && layout.gate.directory.local_contenders() == 0;
         let mut gate = layout.gate.entrance(round)?;
@@ -185,8 +185,8 @@ impl Permits {
         layout.is_contended.store(!arrival.is_first, Ordering::Relaxed);
 
         let (gate, leases, limit) = match early.filter(|_| arrival.is_first) {
-            Some(leases) if layout.admits(&leases.contenders, &leases.sight, limit)? => {
-                return Ok(admitted(leases.contenders, &leases.sight));
+            Some(leases) if layout.admits(&leases.contenders, &leases.listing, limit)? => {
+                return Ok(admitted(leases.contenders, &leases.listing));
             }
             Some(leases) => (arrival.turn(round).await?, leases, limit),
             None => {
@@ -196,42 +196,47 @@ impl Permits {
                 (gate, leases, limit)
             }
         };
-        let Entrance { contenders: leases, sight, .. } = leases;
-        if layout.admits(&leases, &sight, limit)? {
-            return Ok(admitted(leases, &sight));
+        let Enqueue { contenders: leases, listing, .. } = leases;
+        if layout.admits(&leases, &listing, limit)? {
+            return Ok(admitted(leases, &listing));
         }
-        if round.patience != Patience::Wait {
+        if round.mode != WaitMode::Wait {
             return round.withdraw(leases.into_iter().chain([gate])).await;
         }
         round.begin_waiting();
-        let sight = self.wait_for_room(&gate, &leases, round).await?;
-        Ok(admitted(leases, &sight))
+        let listing = self.wait_for_room(&gate, &leases, round).await?;
+        Ok(admitted(leases, &listing))
     }
 
-    async fn wait_for_room(&self, gate: &Contender, leases: &[Contender], round: &Round<'_>) -> Step<Sight> {
+    async fn wait_for_room(
+        &self,
+        gate: &Contender,
+        leases: &[Contender],
+        round: &Round<'_>,
+    ) -> Step<Listing> {
         let client = round.client();
-        while gate.standing.is_alive()? {
-            let census = self.layout.census(&client).await?;
-            if self.layout.admits(leases, &census.sight, census.limit)? {
-                return Ok(census.sight);
+        while gate.state.is_alive()? {
+            let snapshot = self.layout.snapshot(&client).await?;
+            if self.layout.admits(leases, &snapshot.listing, snapshot.limit)? {
+                return Ok(snapshot.listing);
             }
             tokio::select! {
                 biased;
-                () = gate.standing.ended() => {}
-                () = census.changed() => {}
+                () = gate.state.ended() => {}
+                () = snapshot.changed() => {}
             }
         }
-        Err(Setback::Displaced)
+        Err(Retry::NodeLost)
     }
 
     async fn pass_gate(&self, arrival: Arrival, round: &Round<'_>) -> Step<Contender> {
-        match round.patience {
-            Patience::Glance if !arrival.is_first => Err(Setback::Busy),
-            Patience::Try if !arrival.is_first => tokio::select! {
+        match round.mode {
+            WaitMode::Probe if !arrival.is_first => Err(Retry::Busy),
+            WaitMode::Try if !arrival.is_first => tokio::select! {
                 biased;
                 gate = arrival.turn(round) => gate,
-                full = self.until_full(round) => Err(full.map_or_else(Setback::from, |()| Setback::Busy)),
-                () = sleep(GATE_GRACE) => Err(Setback::Busy),
+                full = self.until_full(round) => Err(full.map_or_else(Retry::from, |()| Retry::Busy)),
+                () = sleep(GATE_GRACE) => Err(Retry::Busy),
             },
             _ => arrival.turn(round).await,
         }
@@ -241,11 +246,11 @@ impl Permits {
     async fn until_full(&self, round: &Round<'_>) -> Result<()> {
         let client = round.client();
         loop {
-            let census = self.layout.census(&client).await?;
-            if self.layout.present(&census.sight).count() + self.count > census.limit {
+            let snapshot = self.layout.snapshot(&client).await?;
+            if self.layout.present(&snapshot.listing).count() + self.count > snapshot.limit {
                 return Ok(());
             }
-            census.changed().await;
+            snapshot.changed().await;
         }
     }
 }

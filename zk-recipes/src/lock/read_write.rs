@@ -83,7 +83,7 @@ pub(super) async fn read_beside(write: &Hold, place: &Place) -> Result<Hold> {
         }
     }
     reader.succeed(writer, asked);
-    let lease = write.grant.term.lease.clone();
+    let lease = write.grant.state.lease.clone();
     let hold = Hold::new((&Part::Place(place.clone()), vec![reader]), std::iter::empty(), lease);
     hold.grant.check().map(|()| hold)
 }

@@ -8,9 +8,9 @@ use tokio::time::Instant;
 use zk_client::{Client, Created, LeaseKeeper, Pending, ProtectedNode, Result, SessionId, path};
 
 use super::directory::{Incarnation, Site};
-use super::line::Member;
-use super::steward::Message;
-use super::{Directory, Rank, Role, Sight, Standing, counter};
+use super::state::Member;
+use super::watcher::Message;
+use super::{Directory, Listing, NodeState, Role, SequenceNode, split_sequence};
 
 /// A shorter hold never sets a watch on its node. Its release finds out whether the node was still there.
 const WATCH_DELAY: Duration = Duration::from_millis(200);
@@ -22,7 +22,7 @@ const FRESH: Duration = Duration::from_millis(500);
 #[derive(Debug)]
 pub(crate) struct Contender {
     pub(crate) directory: Arc<Directory>,
-    pub(crate) standing: Standing,
+    pub(crate) state: NodeState,
     pub(crate) keeper: LeaseKeeper,
     pub(crate) session: SessionId,
     /// Zero until the create is confirmed.
@@ -34,8 +34,8 @@ pub(crate) struct Contender {
 
 #[derive(Debug)]
 struct Seat {
-    rank: Rank,
-    steward: mpsc::UnboundedSender<Message>,
+    rank: SequenceNode,
+    watcher: mpsc::UnboundedSender<Message>,
     /// When the node was last seen, if it is not watched from the start.
     seen: Option<Instant>,
 }
@@ -48,7 +48,7 @@ impl Contender {
             keeper: directory.client.lease_keeper(),
             site: directory.site(),
             directory: directory.clone(),
-            standing: Standing::default(),
+            state: NodeState::default(),
             session,
             czxid: 0,
             seat: None,
@@ -90,52 +90,52 @@ impl Contender {
     }
 
     /// A semaphore's lease has no place in any order, and counts as a reader.
-    pub(crate) fn rank(&self) -> Rank {
+    pub(crate) fn rank(&self) -> SequenceNode {
         let name = self.name();
-        Rank::parse(name).unwrap_or_else(|| Rank {
-            sequence: counter(name).map_or(0, |(_, sequence)| sequence),
+        SequenceNode::parse(name).unwrap_or_else(|| SequenceNode {
+            sequence: split_sequence(name).map_or(0, |(_, sequence)| sequence),
             role: Role::Reader,
             name: name.into(),
         })
     }
 
-    fn steward(&self, sight: &Sight) -> mpsc::UnboundedSender<Message> {
-        let incarnation = Incarnation { session: self.session, directory_czxid: sight.directory_czxid };
-        self.site.steward(&self.directory, incarnation)
+    fn watcher(&self, listing: &Listing) -> mpsc::UnboundedSender<Message> {
+        let incarnation = Incarnation { session: self.session, directory_czxid: listing.directory_czxid };
+        self.site.watcher(&self.directory, incarnation)
     }
 
-    /// Hands the node to the steward as a holder: `sight` showed it, with nobody in its way.
-    pub(crate) fn hold(&mut self, sight: &Sight) {
-        self.sit(self.steward(sight), Some(sight.asked), None);
+    /// Hands the node to the watcher as a holder: `listing` showed it, with nobody in its way.
+    pub(crate) fn hold(&mut self, listing: &Listing) {
+        self.sit(self.watcher(listing), Some(listing.asked), None);
     }
 
     /// As [`hold`](Self::hold), for a node that was created in the place of a holder's.
     pub(crate) fn succeed(&mut self, holder: &Self, asked: Instant) {
         match &holder.seat {
-            Some(seat) => self.sit(seat.steward.clone(), Some(asked), None),
-            None => self.standing.end(crate::LockLost::Unwatched, None),
+            Some(seat) => self.sit(seat.watcher.clone(), Some(asked), None),
+            None => self.state.end(crate::LockLost::Unwatched, None),
         }
     }
 
-    /// Hands the node to the steward as a waiter. `listed` is every contender that `sight` showed.
-    pub(crate) fn wait(&mut self, sight: &Sight, listed: Option<Vec<Rank>>) {
-        self.sit(self.steward(sight), None, listed);
+    /// Hands the node to the watcher as a waiter. `listed` is every contender that `listing` showed.
+    pub(crate) fn wait(&mut self, listing: &Listing, listed: Option<Vec<SequenceNode>>) {
+        self.sit(self.watcher(listing), None, listed);
     }
 
     fn sit(
         &mut self,
-        steward: mpsc::UnboundedSender<Message>,
+        watcher: mpsc::UnboundedSender<Message>,
         seen: Option<Instant>,
-        listed: Option<Vec<Rank>>,
+        listed: Option<Vec<SequenceNode>>,
     ) {
         let rank = self.rank();
-        let member = Member::new(self.standing.clone());
-        // A steward that has ended drops the member, which ends its standing.
-        let _ = steward.send(match seen {
+        let member = Member::new(self.state.clone());
+        // A watcher that has ended drops the member, which ends its state.
+        let _ = watcher.send(match seen {
             Some(seen) => Message::Hold { rank: rank.clone(), member, watch_at: seen + WATCH_DELAY },
             None => Message::Wait { rank: rank.clone(), member, listed },
         });
-        self.seat = Some(Seat { rank, steward, seen });
+        self.seat = Some(Seat { rank, watcher, seen });
     }
 
     /// Whether the node may have been deleted long ago without anybody's noticing.
@@ -151,14 +151,14 @@ impl Contender {
     /// The guard learns first, then the delete is posted, and only then may this client's next waiter go on.
     fn leave<T>(&mut self, delete: impl FnOnce(ProtectedNode) -> T) -> Option<T> {
         let node = self.node.take()?;
-        let lingers = self.standing.leave();
+        let lingers = self.state.leave();
         let name = path::split(node.path()).1.to_owned();
         let deleted = delete(node);
         if !lingers {
             self.directory.table.note_departure(&name);
         }
-        if let Some(Seat { rank, steward, .. }) = self.seat.take() {
-            let _ = steward.send(Message::Leave { rank, lingers });
+        if let Some(Seat { rank, watcher, .. }) = self.seat.take() {
+            let _ = watcher.send(Message::Leave { rank, lingers });
         }
         Some(deleted)
     }

@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 use zk_client::{Client, Result, SessionId, path};
 
 use super::forecast::{Forecast, Missing};
-use super::steward::{Message, Steward};
+use super::watcher::{Message, QueueWatcher};
 
 /// The length of `_c_<uuid>-`, which tells our nodes apart even before they have a counter.
 const PROTECTION_LENGTH: usize = 40;
@@ -44,7 +44,7 @@ pub(super) struct Table {
 pub(super) struct Site {
     table: Arc<Table>,
     server_path: Arc<str>,
-    steward: Mutex<Option<(Incarnation, mpsc::WeakUnboundedSender<Message>)>>,
+    watcher: Mutex<Option<(Incarnation, mpsc::WeakUnboundedSender<Message>)>>,
 }
 
 /// Counters compare only within one life of a directory, and nodes last only as long as their session.
@@ -102,7 +102,7 @@ impl Directory {
         let known = sites.entry(self.server_path.clone()).or_default();
         known.upgrade().unwrap_or_else(|| {
             let (table, server_path) = (self.table.clone(), self.server_path.clone());
-            let site = Arc::new(Site { table, server_path, steward: Mutex::default() });
+            let site = Arc::new(Site { table, server_path, watcher: Mutex::default() });
             *known = Arc::downgrade(&site);
             site
         })
@@ -132,14 +132,14 @@ impl Table {
 }
 
 impl Site {
-    /// The inbox of the steward for this incarnation, which is started if there is none. An earlier steward
+    /// The inbox of the watcher for this incarnation, which is started if there is none. An earlier watcher
     /// carries on by itself until its contenders have left.
-    pub(super) fn steward(&self, directory: &Directory, of: Incarnation) -> mpsc::UnboundedSender<Message> {
-        let mut current = self.steward.lock();
+    pub(super) fn watcher(&self, directory: &Directory, of: Incarnation) -> mpsc::UnboundedSender<Message> {
+        let mut current = self.watcher.lock();
         let running =
             current.as_ref().filter(|(known, _)| *known == of).and_then(|(_, inbox)| inbox.upgrade());
         running.filter(|inbox| !inbox.is_closed()).unwrap_or_else(|| {
-            let inbox = Steward::spawn(directory, of.session);
+            let inbox = QueueWatcher::spawn(directory, of.session);
             *current = Some((of, inbox.downgrade()));
             inbox
         })

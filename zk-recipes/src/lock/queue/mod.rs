@@ -1,27 +1,27 @@
 //! The contender queue under every lock and election.
 //!
-//! The caller's own future creates its node and lists the directory, in one flight ([`entrance`]). If nobody is
-//! ahead, that is all. Everything later is the work of one task for each client and directory ([`steward`]),
-//! which keeps one picture of the queue for all of that client's contenders ([`line`]). So a future that is
+//! The caller's own future creates its node and lists the directory, in one flight ([`enqueue`]). If nobody is
+//! ahead, that is all. Everything later is the work of one task for each client and directory ([`watcher`]),
+//! which keeps one picture of the queue for all of that client's contenders ([`state`]). So a future that is
 //! not polled holds up nothing but its own place, and a guard learns of its loss without being awaited.
 
 mod contender;
 mod directory;
-mod entrance;
+mod enqueue;
 mod forecast;
-mod line;
 mod names;
-mod standing;
-mod steward;
+mod node_state;
+mod state;
+mod watcher;
 
 use std::time::Duration;
 
 pub(super) use contender::Contender;
 pub(super) use directory::{Directory, DirectoryId};
-pub(super) use entrance::{Entrance, Sight, enter};
+pub(super) use enqueue::{Enqueue, Listing, enter};
 pub(crate) use names::Role;
-pub(super) use names::{Rank, counter};
-pub(super) use standing::{Standing, Term};
+pub(super) use names::{SequenceNode, split_sequence};
+pub(super) use node_state::{GrantState, NodeState};
 use zk_client::{Client, RetryPolicy};
 
 /// A view whose calls outlast any outage.

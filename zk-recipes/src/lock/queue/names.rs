@@ -42,14 +42,14 @@ impl Role {
 
 /// A contender's place. A downgrade gives a reader the counter of a writer, so counters can repeat.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Rank {
+pub(crate) struct SequenceNode {
     pub(crate) sequence: i64,
     pub(crate) role: Role,
     pub(crate) name: Arc<str>,
 }
 
 /// The number that ends a name, and the text before it.
-pub(crate) fn counter(name: &str) -> Option<(&str, i64)> {
+pub(crate) fn split_sequence(name: &str) -> Option<(&str, i64)> {
     let stem = name.trim_end_matches(|character: char| character.is_ascii_digit());
     let digits = name.len() - stem.len();
     // A counter that has overflowed has a minus sign, which can take the place of a digit.
@@ -64,10 +64,10 @@ pub(crate) fn counter(name: &str) -> Option<(&str, i64)> {
     Some((stem, number.parse().ok()?))
 }
 
-impl Rank {
+impl SequenceNode {
     /// `None` for a child that is no contender.
     pub(crate) fn parse(name: &str) -> Option<Self> {
-        let (stem, sequence) = counter(name)?;
+        let (stem, sequence) = split_sequence(name)?;
         // A client that puts text after its marker is waited for too, as if it were exclusive.
         let role = match MARKERS.iter().find(|(marker, _)| stem.ends_with(marker)) {
             Some((_, role)) => *role,
@@ -104,7 +104,7 @@ mod tests {
     use super::*;
 
     fn parsed(name: &str) -> Option<(i64, Role)> {
-        Rank::parse(name).map(|rank| (rank.sequence, rank.role))
+        SequenceNode::parse(name).map(|rank| (rank.sequence, rank.role))
     }
 
     #[test]

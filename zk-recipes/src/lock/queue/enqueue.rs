@@ -9,19 +9,19 @@ use zk_client::{
 };
 
 use super::forecast::Missing;
-use super::{Contender, Directory, counter};
+use super::{Contender, Directory, split_sequence};
 use crate::steps::{is_refusal, tolerate};
 
 /// A directory as it was at some time after an entrance's nodes were created.
 #[derive(Debug)]
-pub(crate) struct Sight {
+pub(crate) struct Listing {
     pub(crate) directory_czxid: i64,
     /// `None` if no listing was asked for.
     pub(crate) names: Option<Vec<String>>,
     pub(crate) asked: Instant,
 }
 
-impl Sight {
+impl Listing {
     /// `None` is a directory that is gone.
     pub(crate) fn listed(children: Option<Children>, asked: Instant) -> Self {
         let directory_czxid = children.as_ref().map_or(0, |children| children.stat.czxid);
@@ -35,9 +35,9 @@ impl Sight {
 
 /// Some new contenders of one directory.
 #[derive(Debug)]
-pub(crate) struct Entrance {
+pub(crate) struct Enqueue {
     pub(crate) contenders: Vec<Contender>,
-    pub(crate) sight: Sight,
+    pub(crate) listing: Listing,
     directory: Arc<Directory>,
     data: Bytes,
     lists: bool,
@@ -57,7 +57,7 @@ enum Look {
     Stat(Slot<Option<Stat>>),
 }
 
-impl Entrance {
+impl Enqueue {
     pub(crate) fn new(
         directory: &Arc<Directory>,
         marker: &str,
@@ -70,7 +70,7 @@ impl Entrance {
             contenders: (0..count)
                 .map(|_| Contender::new(directory, marker, session))
                 .collect::<Result<_>>()?,
-            sight: Sight::listed(None, Instant::now()),
+            listing: Listing::listed(None, Instant::now()),
             directory: directory.clone(),
             data: data.clone(),
             lists: true,
@@ -87,11 +87,11 @@ impl Entrance {
     }
 
     /// `client` is a view of the directory's own client.
-    fn board(&self, client: &Client, pipeline: &mut Pipeline) -> Boarded {
+    fn add_requests(&self, client: &Client, pipeline: &mut Pipeline) -> Boarded {
         let unconfirmed =
             || self.contenders.iter().filter(|contender| !contender.is_confirmed()).map(Contender::path);
         Boarded {
-            parents: unconfirmed().next().and_then(|node| self.board_parents(node, pipeline)),
+            parents: unconfirmed().next().and_then(|node| self.add_parent_requests(node, pipeline)),
             creates: unconfirmed()
                 .map(|path| pipeline.create(path, self.data.clone(), CreateMode::EphemeralSequential))
                 .collect(),
@@ -103,7 +103,7 @@ impl Entrance {
     }
 
     /// Only a try at all parents can tell that they cannot be made. What comes of a guess shows in the node's create.
-    fn board_parents(&self, node: &str, pipeline: &mut Pipeline) -> Option<Slot<()>> {
+    fn add_parent_requests(&self, node: &str, pipeline: &mut Pipeline) -> Option<Slot<()>> {
         let Missing::Levels(levels) = self.missing else {
             return Some(pipeline.create_parent_containers(node));
         };
@@ -115,7 +115,7 @@ impl Entrance {
     }
 
     /// Takes in the replies. Returns whether all nodes exist and were looked at.
-    fn land(&mut self, boarded: Boarded, replies: &mut Replies, asked: Instant) -> Result<bool> {
+    fn apply_replies(&mut self, boarded: Boarded, replies: &mut Replies, asked: Instant) -> Result<bool> {
         let obstacle = boarded.parents.and_then(|parents| replies.take(parents).err());
         let mut failure: Option<Error> = None;
         let unconfirmed = self.contenders.iter_mut().filter(|contender| !contender.is_confirmed());
@@ -134,13 +134,13 @@ impl Entrance {
         }
         failure.map_or(Ok(()), Err)?;
         if let Some(first) = self.contenders.first().filter(|first| first.is_confirmed()) {
-            self.directory.note_entry(counter(first.name()).is_some_and(|(_, number)| number == 0));
+            self.directory.note_entry(split_sequence(first.name()).is_some_and(|(_, number)| number == 0));
         }
-        self.sight = match boarded.look {
-            Look::Listing(slot) => Sight::listed(tolerate(replies.take(slot), ErrorCode::NoNode)?, asked),
+        self.listing = match boarded.look {
+            Look::Listing(slot) => Listing::listed(tolerate(replies.take(slot), ErrorCode::NoNode)?, asked),
             Look::Stat(slot) => match replies.take(slot)? {
-                Some(stat) => Sight { directory_czxid: stat.czxid, names: None, asked },
-                None => Sight::listed(None, asked),
+                Some(stat) => Listing { directory_czxid: stat.czxid, names: None, asked },
+                None => Listing::listed(None, asked),
             },
         };
         Ok(self.contenders.iter().all(Contender::is_confirmed))
@@ -156,17 +156,17 @@ impl Entrance {
     }
 }
 
-/// Creates every node exactly once, with any missing parents, and leaves a sight in each entrance.
-pub(crate) async fn enter(client: &Client, entrances: &mut [&mut Entrance]) -> Result<()> {
+/// Creates every node exactly once, with any missing parents, and leaves a listing in each entrance.
+pub(crate) async fn enter(client: &Client, entrances: &mut [&mut Enqueue]) -> Result<()> {
     loop {
         let mut pipeline = client.pipeline();
         let boarded: Vec<_> =
-            entrances.iter().map(|entrance| entrance.board(client, &mut pipeline)).collect();
+            entrances.iter().map(|entrance| entrance.add_requests(client, &mut pipeline)).collect();
         let asked = Instant::now();
         let mut replies = pipeline.send().await?;
         let mut outcome: Result<bool> = Ok(true);
         for (entrance, boarded) in entrances.iter_mut().zip(boarded) {
-            let landed = entrance.land(boarded, &mut replies, asked);
+            let landed = entrance.apply_replies(boarded, &mut replies, asked);
             outcome = outcome.and_then(|so_far| Ok(so_far & landed?));
         }
         match outcome {

@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use zk_client::ErrorKind;
 
-use super::attempt::{self, Part, Patience};
+use super::attempt::{self, Part, WaitMode};
 use super::guard::Hold;
 use super::queue::{Directory, DirectoryId, Role};
 use super::read_write::read_beside;
@@ -85,7 +85,7 @@ impl Owner {
         &self,
         home: &Directory,
         parts: &[Part],
-        patience: Patience,
+        mode: WaitMode,
     ) -> Result<Option<Arc<Hold>>> {
         let refuse =
             |why: &str| Err(failure("acquire", &home.path, ErrorKind::InvalidArgument(why.into())).into());
@@ -98,7 +98,7 @@ impl Owner {
         }
         let _taking = match entry.taking.try_lock() {
             Ok(taking) => taking,
-            Err(_) if patience == Patience::Wait => entry.taking.lock().await,
+            Err(_) if mode == WaitMode::Wait => entry.taking.lock().await,
             Err(_) => return Ok(None),
         };
         if let Some(held) = entry.held(part) {
@@ -113,7 +113,7 @@ impl Owner {
             None if entry.holds.lock().read.strong_count() > 0 => {
                 return refuse("a read lock cannot be upgraded; release it, and then take the write lock");
             }
-            None => attempt::acquire(home, parts, patience).await?,
+            None => attempt::acquire(home, parts, mode).await?,
         };
         Ok(hold.map(Arc::new).inspect(|hold| entry.note(hold)))
     }

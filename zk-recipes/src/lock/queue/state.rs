@@ -9,8 +9,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use tokio::time::Instant;
 use zk_client::Error;
 
-use super::steward::Armed;
-use super::{Rank, Role, Standing};
+use super::watcher::ActiveWatch;
+use super::{NodeState, Role, SequenceNode};
 use crate::LockLost;
 
 /// A request costs about as much as this many names in a listing.
@@ -24,44 +24,44 @@ const SLACK: usize = 64;
 /// A contender of this client.
 #[derive(Debug)]
 pub(super) struct Member {
-    standing: Standing,
-    watch: Option<Armed>,
+    state: NodeState,
+    watch: Option<ActiveWatch>,
 }
 
 impl Member {
-    pub(super) fn new(standing: Standing) -> Self {
-        Self { standing, watch: None }
+    pub(super) fn new(state: NodeState) -> Self {
+        Self { state, watch: None }
     }
 }
 
-/// Also when the steward's runtime goes away: nobody may rely on a node that nobody watches.
+/// Also when the watcher's runtime goes away: nobody may rely on a node that nobody watches.
 impl Drop for Member {
     fn drop(&mut self) {
-        self.standing.end(LockLost::Unwatched, None);
+        self.state.end(LockLost::Unwatched, None);
     }
 }
 
 #[derive(Debug, Default)]
-struct Ranks {
-    all: BTreeSet<Rank>,
-    exclusive: BTreeSet<Rank>,
+struct NodeSet {
+    all: BTreeSet<SequenceNode>,
+    exclusive: BTreeSet<SequenceNode>,
 }
 
-impl Ranks {
-    fn insert(&mut self, rank: Rank) {
+impl NodeSet {
+    fn insert(&mut self, rank: SequenceNode) {
         if rank.role.is_exclusive() {
             self.exclusive.insert(rank.clone());
         }
         self.all.insert(rank);
     }
 
-    fn remove(&mut self, rank: &Rank) -> bool {
+    fn remove(&mut self, rank: &SequenceNode) -> bool {
         self.exclusive.remove(rank);
         self.all.remove(rank)
     }
 
     /// The nearest first.
-    fn blockers<'a>(&'a self, waiter: &Rank) -> impl Iterator<Item = &'a Rank> + use<'a> {
+    fn blockers<'a>(&'a self, waiter: &SequenceNode) -> impl Iterator<Item = &'a SequenceNode> + use<'a> {
         if waiter.role.is_exclusive() { &self.all } else { &self.exclusive }.range(..waiter).rev()
     }
 }
@@ -69,19 +69,19 @@ impl Ranks {
 /// The reads of one flight.
 #[derive(Debug, Default)]
 pub(super) struct Plan {
-    pub(super) watches: Vec<Rank>,
+    pub(super) watches: Vec<SequenceNode>,
     pub(super) lists: bool,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Line {
-    members: BTreeMap<Rank, Member>,
-    ours: Ranks,
-    waiting: BTreeSet<Rank>,
+pub(super) struct QueueState {
+    members: BTreeMap<SequenceNode, Member>,
+    ours: NodeSet,
+    waiting: BTreeSet<SequenceNode>,
     /// Members whose node is to be watched, and from when.
-    unwatched: BTreeSet<(Instant, Rank)>,
-    others: Ranks,
-    lookouts: BTreeMap<Rank, Armed>,
+    unwatched: BTreeSet<(Instant, SequenceNode)>,
+    others: NodeSet,
+    blocker_watches: BTreeMap<SequenceNode, ActiveWatch>,
     covered: Option<i64>,
     /// The length of the last listing.
     listed: usize,
@@ -89,8 +89,8 @@ pub(super) struct Line {
     has_moved: bool,
 }
 
-impl Line {
-    pub(super) fn add_holder(&mut self, rank: Rank, member: Member, watch_at: Instant) {
+impl QueueState {
+    pub(super) fn add_holder(&mut self, rank: SequenceNode, member: Member, watch_at: Instant) {
         self.forget(&rank);
         self.unwatched.insert((watch_at, rank.clone()));
         self.ours.insert(rank.clone());
@@ -98,7 +98,12 @@ impl Line {
     }
 
     /// The waiter's own listing can be older than the picture, so it adds to it and removes nothing.
-    pub(super) fn add_waiter(&mut self, rank: Rank, member: Member, listed: Option<Vec<Rank>>) {
+    pub(super) fn add_waiter(
+        &mut self,
+        rank: SequenceNode,
+        member: Member,
+        listed: Option<Vec<SequenceNode>>,
+    ) {
         self.add_holder(rank.clone(), member, Instant::now());
         if let Some(listed) = listed {
             self.listed = listed.len();
@@ -108,7 +113,7 @@ impl Line {
         self.waiting.insert(rank);
     }
 
-    fn learn(&mut self, listed: impl Iterator<Item = Rank>, up_to: i64) {
+    fn learn(&mut self, listed: impl Iterator<Item = SequenceNode>, up_to: i64) {
         for other in listed.filter(|other| other.sequence <= up_to && !self.members.contains_key(other)) {
             self.others.insert(other);
         }
@@ -116,28 +121,28 @@ impl Line {
     }
 
     /// A listing replaces the picture, and speaks only for what is ahead of a member that it shows.
-    pub(super) fn on_listing(&mut self, listed: Vec<Rank>) {
+    pub(super) fn on_listing(&mut self, listed: Vec<SequenceNode>) {
         self.listed = listed.len();
         let shown = listed.iter().filter(|rank| self.members.contains_key(rank));
         let Some(up_to) = shown.map(|rank| rank.sequence).max() else { return };
         (self.others, self.covered) = Default::default();
         self.learn(listed.into_iter(), up_to);
-        self.lookouts.retain(|other, _| self.others.all.contains(other));
+        self.blocker_watches.retain(|other, _| self.others.all.contains(other));
     }
 
-    fn forget(&mut self, other: &Rank) -> bool {
-        self.lookouts.remove(other);
+    fn forget(&mut self, other: &SequenceNode) -> bool {
+        self.blocker_watches.remove(other);
         self.others.remove(other)
     }
 
-    fn dismiss(&mut self, rank: &Rank) -> Option<Member> {
+    fn dismiss(&mut self, rank: &SequenceNode) -> Option<Member> {
         self.ours.remove(rank);
         self.waiting.remove(rank);
         self.members.remove(rank)
     }
 
     /// A member has given its node up. If it `lingers`, it blocks until it is seen deleted.
-    pub(super) fn on_leave(&mut self, rank: Rank, lingers: bool) {
+    pub(super) fn on_leave(&mut self, rank: SequenceNode, lingers: bool) {
         if let Some(watch) = self.dismiss(&rank).and_then(|mut member| member.watch.take()) {
             watch.keep_until_fired();
         }
@@ -146,8 +151,8 @@ impl Line {
         }
     }
 
-    pub(super) fn on_deleted(&mut self, rank: &Rank) {
-        let member = self.dismiss(rank).inspect(|member| member.standing.end(LockLost::NodeDeleted, None));
+    pub(super) fn on_deleted(&mut self, rank: &SequenceNode) {
+        let member = self.dismiss(rank).inspect(|member| member.state.end(LockLost::NodeDeleted, None));
         if self.forget(rank) || member.is_some() {
             self.has_moved = true;
             rank.possible_heir().into_iter().for_each(|heir| self.others.insert(heir));
@@ -155,39 +160,39 @@ impl Line {
     }
 
     /// A write to the node has used up its watch.
-    pub(super) fn on_written(&mut self, rank: Rank) {
-        self.lookouts.remove(&rank);
+    pub(super) fn on_written(&mut self, rank: SequenceNode) {
+        self.blocker_watches.remove(&rank);
         if let Some(member) = self.members.get_mut(&rank) {
             member.watch = None;
             self.unwatched.insert((Instant::now(), rank));
         }
     }
 
-    pub(super) fn on_watched(&mut self, rank: Rank, watch: Armed, is_revoked: bool) {
+    pub(super) fn on_watched(&mut self, rank: SequenceNode, watch: ActiveWatch, is_revoked: bool) {
         if let Some(member) = self.members.get_mut(&rank) {
             member.watch = Some(watch);
             if is_revoked {
-                member.standing.revoke();
+                member.state.revoke();
             }
         } else if self.others.all.contains(&rank) {
-            self.lookouts.insert(rank, watch);
+            self.blocker_watches.insert(rank, watch);
         }
     }
 
     /// A read was refused for good. It stops the member that it was about, or else the first waiter.
-    pub(super) fn on_refusal(&mut self, about: Option<&Rank>, error: Error) {
+    pub(super) fn on_refusal(&mut self, about: Option<&SequenceNode>, error: Error) {
         let member = about.filter(|rank| self.members.contains_key(rank));
         if let Some(rank) = member.or(self.waiting.first()).cloned() {
-            self.dismiss(&rank).inspect(|member| member.standing.end(LockLost::Unwatched, Some(error)));
+            self.dismiss(&rank).inspect(|member| member.state.end(LockLost::Unwatched, Some(error)));
             self.others.insert(rank);
         }
     }
 
     pub(super) fn end(&self, reason: LockLost) {
-        self.members.values().for_each(|member| member.standing.end(reason, None));
+        self.members.values().for_each(|member| member.state.end(reason, None));
     }
 
-    fn is_clear(&self, waiter: &Rank) -> bool {
+    fn is_clear(&self, waiter: &SequenceNode) -> bool {
         Some(waiter.sequence) <= self.covered
             && self.ours.blockers(waiter).chain(self.others.blockers(waiter)).next().is_none()
     }
@@ -198,21 +203,21 @@ impl Line {
         self.cover_neighbours();
         while let Some(first) = self.waiting.first().filter(|first| self.is_clear(first))
             && let Some(member) = self.members.get(first)
-            && member.watch.as_ref().is_some_and(Armed::is_silent)
+            && member.watch.as_ref().is_some_and(ActiveWatch::is_silent)
             && has_missed_nothing()
         {
-            member.standing.give_turn();
+            member.state.give_turn();
             self.waiting.pop_first();
         }
         if self.waiting.is_empty() {
-            (self.others, self.lookouts, self.covered) = Default::default();
+            (self.others, self.blocker_watches, self.covered) = Default::default();
         }
     }
 
     /// Nobody can be between consecutive counters.
     fn cover_neighbours(&mut self) {
         let Some(covered) = &mut self.covered else { return };
-        let start = Rank { sequence: *covered + 1, role: Role::Reader, name: "".into() };
+        let start = SequenceNode { sequence: *covered + 1, role: Role::Reader, name: "".into() };
         for rank in self.ours.all.range(start..) {
             if rank.sequence > *covered + 1 {
                 break;
@@ -241,7 +246,7 @@ impl Line {
 
     fn plan_for_first_waiter(&self, has_missed_nothing: bool) -> Option<Plan> {
         let first = self.waiting.first()?;
-        let unwatched = |rank: &&Rank| !self.lookouts.contains_key(rank);
+        let unwatched = |rank: &&SequenceNode| !self.blocker_watches.contains_key(rank);
         // Watching the second nearest too lets a waiter clear up the rest while the nearest has the lock.
         let reach = if matches!(first.role, Role::Mutex | Role::Latch) { 2 } else { 1 };
         let mut watches: Vec<_> =
@@ -255,7 +260,7 @@ impl Line {
             watches = self.others.blockers(first).filter(unwatched).take(affordable + 1).cloned().collect();
             lists |= watches.len() > affordable;
         }
-        if lists || watches.iter().any(Rank::is_possible_heir) {
+        if lists || watches.iter().any(SequenceNode::is_possible_heir) {
             return Some(Plan { watches: Vec::new(), lists: true });
         }
         Some(Plan { watches, lists })

@@ -15,14 +15,14 @@ const HAS_LEFT: u8 = 2;
 
 /// The life of one grant: it ends with the session's lease or with any of its nodes, and for good.
 #[derive(Debug)]
-pub(crate) struct Term {
+pub(crate) struct GrantState {
     pub(crate) lease: SessionLease,
     pub(crate) token: CancellationToken,
     ended: OnceLock<LockLost>,
     flags: AtomicU8,
 }
 
-impl Term {
+impl GrantState {
     pub(crate) fn new(lease: SessionLease) -> Arc<Self> {
         let token = lease.cancellation_token();
         Arc::new(Self { lease, token, ended: OnceLock::new(), flags: AtomicU8::new(0) })
@@ -58,14 +58,14 @@ struct State {
     is_revoked: bool,
     /// With the error, if the cause is one that queueing again would meet too.
     ended: Option<(LockLost, Option<Error>)>,
-    term: Option<Arc<Term>>,
+    term: Option<Arc<GrantState>>,
 }
 
-/// Shared by a contender, its steward and its guard.
+/// Shared by a contender, its watcher and its guard.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Standing(watch::Sender<State>);
+pub(crate) struct NodeState(watch::Sender<State>);
 
-impl Standing {
+impl NodeState {
     async fn wait(&self, condition: impl FnMut(&State) -> bool) {
         // The channel cannot close, since `self` is a sender.
         let _ = self.0.subscribe().wait_for(condition).await;
@@ -120,7 +120,7 @@ impl Standing {
     }
 
     /// From now on, the end of the node is the end of `term`.
-    pub(crate) fn uphold(&self, term: &Arc<Term>) {
+    pub(crate) fn attach_grant(&self, term: &Arc<GrantState>) {
         let mut ended = None;
         self.0.send_if_modified(|state| {
             state.term = Some(term.clone());

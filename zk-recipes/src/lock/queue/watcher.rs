@@ -10,8 +10,8 @@ use tokio::time::{Instant, sleep_until};
 use zk_client::{Client, ErrorCode, ErrorKind, NodeData, Result, SessionId, Watch, WatchEvent, path};
 
 use super::directory::Table;
-use super::line::{Line, Member, Plan};
-use super::{Directory, Rank, patient};
+use super::state::{Member, Plan, QueueState};
+use super::{Directory, SequenceNode, patient};
 use crate::LockLost;
 use crate::lock::participants::REVOKE;
 use crate::steps::tolerate;
@@ -19,20 +19,20 @@ use crate::steps::tolerate;
 /// Each contender sends two at most, so the inbox is bounded by their number.
 #[derive(Debug)]
 pub(super) enum Message {
-    Hold { rank: Rank, member: Member, watch_at: Instant },
-    Wait { rank: Rank, member: Member, listed: Option<Vec<Rank>> },
-    Leave { rank: Rank, lingers: bool },
+    Hold { rank: SequenceNode, member: Member, watch_at: Instant },
+    Wait { rank: SequenceNode, member: Member, listed: Option<Vec<SequenceNode>> },
+    Leave { rank: SequenceNode, lingers: bool },
 }
 
-/// A watch whose event the steward awaits. Dropping it removes the watch.
+/// A watch whose event the watcher awaits. Dropping it removes the watch.
 #[derive(Debug)]
-pub(super) struct Armed {
+pub(super) struct ActiveWatch {
     watch: Shared<Watch>,
     abort: Option<AbortHandle>,
 }
 
-impl Armed {
-    /// Asks the watch itself, since the steward may come to events in another order than they arrived in.
+impl ActiveWatch {
+    /// Asks the watch itself, since the watcher may come to events in another order than they arrived in.
     pub(super) fn is_silent(&self) -> bool {
         self.watch.clone().now_or_never().is_none()
     }
@@ -43,70 +43,70 @@ impl Armed {
     }
 }
 
-impl Drop for Armed {
+impl Drop for ActiveWatch {
     fn drop(&mut self) {
         self.abort.take().inspect(AbortHandle::abort);
     }
 }
 
 /// The answers to a [`Plan`].
-struct Survey {
+struct ReadResults {
     /// The client's count of connections before the reads were sent.
     connection: u64,
-    nodes: Vec<(Rank, Result<(NodeData, Watch)>)>,
+    nodes: Vec<(SequenceNode, Result<(NodeData, Watch)>)>,
     names: Option<Result<Vec<String>>>,
 }
 
-pub(super) struct Steward {
+pub(super) struct QueueWatcher {
     client: Client,
     session: SessionId,
     path: Arc<str>,
     table: Arc<Table>,
-    line: Line,
-    events: FuturesUnordered<Abortable<BoxFuture<'static, (Rank, WatchEvent)>>>,
+    state: QueueState,
+    events: FuturesUnordered<Abortable<BoxFuture<'static, (SequenceNode, WatchEvent)>>>,
     /// The last connection that answered a survey. Its restored watches had all reported by then.
     surveyed_on: u64,
 }
 
-impl Steward {
+impl QueueWatcher {
     /// The task ends when the last sender is gone and the nodes that it watched are deleted.
     pub(super) fn spawn(directory: &Directory, session: SessionId) -> mpsc::UnboundedSender<Message> {
         let (sender, inbox) = mpsc::unbounded_channel();
-        let steward = Self {
+        let watcher = Self {
             client: directory.client.detached(),
             session,
             path: directory.path.as_str().into(),
             table: directory.table.clone(),
-            line: Line::default(),
+            state: QueueState::default(),
             events: FuturesUnordered::new(),
             surveyed_on: 0,
         };
-        directory.client.runtime().spawn(steward.run(inbox));
+        directory.client.runtime().spawn(watcher.run(inbox));
         sender
     }
 
     async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Message>) {
         match self.serve(&mut inbox).await {
             Ok(()) => {
-                self.line = Line::default();
+                self.state = QueueState::default();
                 while self.events.next().await.is_some() {}
             }
-            Err(reason) => self.line.end(reason),
+            Err(reason) => self.state.end(reason),
         }
     }
 
     async fn serve(&mut self, inbox: &mut mpsc::UnboundedReceiver<Message>) -> Result<(), LockLost> {
-        let mut flight: Option<BoxFuture<'static, Result<Survey, LockLost>>> = None;
+        let mut flight: Option<BoxFuture<'static, Result<ReadResults, LockLost>>> = None;
         loop {
             let has_missed_nothing = || {
                 let status = self.client.status();
                 status.is_connected() && status.connections == self.surveyed_on
             };
-            self.line.advance(has_missed_nothing);
+            self.state.advance(has_missed_nothing);
             if flight.is_none() {
-                flight = self.line.plan(has_missed_nothing()).map(|plan| self.survey(plan).boxed());
+                flight = self.state.plan(has_missed_nothing()).map(|plan| self.survey(plan).boxed());
             }
-            let watch_at = self.line.next_watch_at().filter(|_| flight.is_none());
+            let watch_at = self.state.next_watch_at().filter(|_| flight.is_none());
             tokio::select! {
                 biased;
                 Some(survey) = OptionFuture::from(flight.as_mut()) => {
@@ -128,28 +128,28 @@ impl Steward {
 
     fn on_message(&mut self, message: Message) {
         match message {
-            Message::Hold { rank, member, watch_at } => self.line.add_holder(rank, member, watch_at),
-            Message::Wait { rank, member, listed } => self.line.add_waiter(rank, member, listed),
-            Message::Leave { rank, lingers } => self.line.on_leave(rank, lingers),
+            Message::Hold { rank, member, watch_at } => self.state.add_holder(rank, member, watch_at),
+            Message::Wait { rank, member, listed } => self.state.add_waiter(rank, member, listed),
+            Message::Leave { rank, lingers } => self.state.on_leave(rank, lingers),
         }
     }
 
-    fn on_event(&mut self, rank: Rank, event: WatchEvent) -> Result<(), LockLost> {
+    fn on_event(&mut self, rank: SequenceNode, event: WatchEvent) -> Result<(), LockLost> {
         match event {
             WatchEvent::SessionLost => return Err(LockLost::SessionLost),
             WatchEvent::Closed => return Err(LockLost::Closed),
-            WatchEvent::Deleted(_) => self.line.on_deleted(&rank),
-            _ => self.line.on_written(rank),
+            WatchEvent::Deleted(_) => self.state.on_deleted(&rank),
+            _ => self.state.on_written(rank),
         }
         Ok(())
     }
 
-    fn survey(&self, plan: Plan) -> impl Future<Output = Result<Survey, LockLost>> + use<> {
+    fn survey(&self, plan: Plan) -> impl Future<Output = Result<ReadResults, LockLost>> + use<> {
         let (client, directory) = (patient(&self.client).in_session(self.session), self.path.clone());
         async move {
             let connection = client.status().connections;
             let mut pipeline = client.pipeline();
-            let mut watch = |rank: Rank| {
+            let mut watch = |rank: SequenceNode| {
                 let slot = pipeline.read(client.get_data().watched(), path::child(&directory, &rank.name));
                 (rank, slot)
             };
@@ -161,35 +161,35 @@ impl Steward {
                 _ => LockLost::Unwatched,
             })?;
             let nodes = nodes.into_iter().map(|(rank, slot)| (rank, replies.take(slot))).collect();
-            Ok(Survey { connection, nodes, names: names.map(|slot| replies.take(slot)) })
+            Ok(ReadResults { connection, nodes, names: names.map(|slot| replies.take(slot)) })
         }
     }
 
-    fn on_survey(&mut self, survey: Survey) {
+    fn on_survey(&mut self, survey: ReadResults) {
         self.surveyed_on = survey.connection;
         for (rank, read) in survey.nodes {
             match tolerate(read, ErrorCode::NoNode) {
                 Ok(Some((node, watch))) => {
                     let armed = self.arm(rank.clone(), watch);
-                    self.line.on_watched(rank, armed, node.data == REVOKE);
+                    self.state.on_watched(rank, armed, node.data == REVOKE);
                 }
-                Ok(None) => self.line.on_deleted(&rank),
-                Err(error) => self.line.on_refusal(Some(&rank), error),
+                Ok(None) => self.state.on_deleted(&rank),
+                Err(error) => self.state.on_refusal(Some(&rank), error),
             }
         }
         match survey.names.map(|names| tolerate(names, ErrorCode::NoNode)) {
             Some(Ok(names)) => {
                 let present = names.iter().flatten().filter(|name| !self.table.has_departed(name));
-                self.line.on_listing(present.filter_map(|name| Rank::parse(name)).collect());
+                self.state.on_listing(present.filter_map(|name| SequenceNode::parse(name)).collect());
             }
-            Some(Err(error)) => self.line.on_refusal(None, error),
+            Some(Err(error)) => self.state.on_refusal(None, error),
             None => {}
         }
     }
 
-    fn arm(&mut self, rank: Rank, watch: Watch) -> Armed {
+    fn arm(&mut self, rank: SequenceNode, watch: Watch) -> ActiveWatch {
         let (watch, (abort, registration)) = (watch.shared(), AbortHandle::new_pair());
         self.events.push(Abortable::new(watch.clone().map(|event| (rank, event)).boxed(), registration));
-        Armed { watch, abort: Some(abort) }
+        ActiveWatch { watch, abort: Some(abort) }
     }
 }
