@@ -2,7 +2,7 @@
 
 use zk_client::ErrorCode;
 
-use crate::LockLost;
+use crate::lock_lost::LockLost;
 
 /// The result of a recipe's call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;

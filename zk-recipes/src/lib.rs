@@ -14,6 +14,7 @@ pub mod queue;
 pub mod value;
 
 mod error;
+mod lock_lost;
 mod receipt;
 mod steps;
 

@@ -6,45 +6,10 @@ use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 
 use futures::future::{BoxFuture, try_join_all};
-use zk_client::SessionLease;
 
-use super::attempt::Part;
-use super::lease::{Grant, Granted};
-use super::queue::{Contender, GrantState};
+use super::acquire::Hold;
+use super::queue::Contender;
 use crate::{Lease, LockLost, Owner, Result, lock_kind};
-
-/// The nodes of one grant. They go with the last guard that shares it.
-#[derive(Debug)]
-pub(super) struct Hold {
-    pub(super) grant: Arc<Grant>,
-    pub(super) contenders: Vec<Contender>,
-    /// What was taken first, which is all of it unless this is a multi-lock's.
-    pub(super) part: Part,
-}
-
-impl Hold {
-    pub(super) fn new<'a>(
-        first: (&Part, Vec<Contender>),
-        rest: impl Iterator<Item = (&'a Part, Vec<Contender>)>,
-        lease: SessionLease,
-    ) -> Self {
-        let (term, part) = (GrantState::new(lease), first.0.clone());
-        let mut contenders = Vec::new();
-        let mut grant = |part: &Part, taken: Vec<Contender>| {
-            taken.iter().for_each(|contender| contender.state.attach_grant(&term));
-            let granted = Granted {
-                path: part.home().path.clone(),
-                token: taken.first().filter(|_| part.is_exclusive()).map(|contender| contender.czxid),
-                nodes: taken.iter().map(|one| (one.path().to_owned(), one.state.clone())).collect(),
-            };
-            contenders.extend(taken);
-            granted
-        };
-        let (first, rest) = (grant(first.0, first.1), rest.map(|(part, taken)| grant(part, taken)).collect());
-        let client = part.home().client.for_background();
-        Self { grant: Arc::new(Grant { client, state: term, first, rest }), contenders, part }
-    }
-}
 
 /// A held lock. Dropping it releases the lock in the background, through any outage.
 ///

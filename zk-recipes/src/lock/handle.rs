@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use zk_client::{Client, ErrorKind, IntoData};
 
-use super::attempt::{self, Part, Place, WaitMode};
+use super::acquire::{self, Part, Place, WaitMode};
 use super::queue::{Directory, Role};
 use crate::steps::failure;
 use crate::{Lease, LockGuard, Owner, Result, lock_kind};
@@ -57,7 +57,7 @@ impl<K: 'static> Lock<K> {
         Box::pin(async move {
             let hold = match &owner {
                 Some(owner) => Box::pin(owner.acquire(&home, &parts, mode)).await?,
-                None => attempt::acquire(&home, &parts, mode).await?.map(Arc::new),
+                None => acquire::acquire(&home, &parts, mode).await?.map(Arc::new),
             };
             Ok(hold.map(|hold| LockGuard::new(hold, owner)))
         })

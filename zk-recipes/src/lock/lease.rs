@@ -11,10 +11,11 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio_util::sync::CancellationToken;
-use zk_client::{Client, LeaseEnd, SessionId, Transaction, path};
+use zk_client::{SessionId, Transaction};
 
-use super::queue::{GrantState, NodeState};
-use crate::{Error, Result};
+use super::acquire::Grant;
+use super::queue::NodeState;
+use crate::{LockLost, Result};
 
 /// A number that grows with every exclusive grant of a lock: the `czxid` of the holder's node. A store that
 /// refuses tokens below the highest that it has seen turns away a holder that has been replaced.
@@ -45,85 +46,6 @@ pub mod lock_kind {
     impl Fenced for Write {}
 }
 
-/// Why a lock is no longer held.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum LockLost {
-    /// The ensemble was not heard from in time, and may expire the session at any moment.
-    #[error("the lease ran out before the ensemble renewed it")]
-    LeaseRanOut,
-    /// The session has ended.
-    #[error("the session has ended")]
-    SessionLost,
-    /// Somebody deleted the holder's node.
-    #[error("its node was deleted")]
-    NodeDeleted,
-    /// The client was closed.
-    #[error("the client was closed")]
-    Closed,
-    /// The holder's node can no longer be watched: reading it was refused, or the client's runtime has shut down.
-    #[error("its node can no longer be watched")]
-    Unwatched,
-    /// The guard was released or dropped.
-    #[error("it was released")]
-    Released,
-}
-
-impl From<LeaseEnd> for LockLost {
-    fn from(end: LeaseEnd) -> Self {
-        match end {
-            LeaseEnd::SessionLost => Self::SessionLost,
-            LeaseEnd::Closed => Self::Closed,
-            _ => Self::LeaseRanOut,
-        }
-    }
-}
-
-/// One of the locks in a grant.
-#[derive(Debug)]
-pub(super) struct Granted {
-    pub(super) path: String,
-    pub(super) token: Option<FencingToken>,
-    pub(super) nodes: Vec<(String, NodeState)>,
-}
-
-#[derive(Debug)]
-pub(super) struct Grant {
-    pub(super) client: Client,
-    pub(super) state: Arc<GrantState>,
-    pub(super) first: Granted,
-    pub(super) rest: Vec<Granted>,
-}
-
-impl Grant {
-    fn locks(&self) -> impl Iterator<Item = &Granted> {
-        std::iter::once(&self.first).chain(&self.rest)
-    }
-
-    fn node_states(&self) -> impl Iterator<Item = &NodeState> {
-        self.locks().flat_map(|lock| &lock.nodes).map(|(_, state)| state)
-    }
-
-    pub(super) fn lost(&self, reason: LockLost) -> Error {
-        Error::LockLost { path: self.first.path.clone(), reason }
-    }
-
-    pub(super) fn check(&self) -> Result<()> {
-        self.state.remaining().map(drop).map_err(|reason| self.lost(reason))
-    }
-
-    pub(super) fn transaction_on(&self, client: &Client) -> Transaction {
-        let is_open = self.state.begin_transaction();
-        let mut transaction = client.transaction();
-        for (node, _) in self.locks().flat_map(|lock| &lock.nodes) {
-            // The delete of a released node may still be on its way. An ephemeral node never has a child.
-            transaction =
-                transaction.requiring(if is_open { node.clone() } else { path::child(node, "released") });
-        }
-        transaction
-    }
-}
-
 /// A view of a held lock that cannot release it and does not keep it. Clones are cheap.
 /// A [`LockGuard`](crate::LockGuard) has all these methods too.
 pub struct Lease<K = lock_kind::Exclusive> {
@@ -142,7 +64,7 @@ impl<K> Lease<K> {
         self.grant.state.remaining().is_ok()
     }
 
-    /// [`Error::LockLost`] unless the lock is held.
+    /// [`Error::LockLost`](crate::Error::LockLost) unless the lock is held.
     pub fn ensure_held(&self) -> Result<()> {
         self.grant.check()
     }

@@ -1,21 +1,21 @@
 //! Curator's five locks, on one contender queue and one guard.
 
-mod attempt;
+mod acquire;
 mod guard;
 mod handle;
 mod lease;
 mod multi;
 mod mutex;
 mod participants;
-mod permits;
 mod queue;
 mod read_write;
 mod reentry;
 mod semaphore;
 
+pub use crate::lock_lost::LockLost;
 pub use guard::LockGuard;
 pub use handle::{Acquire, Lock};
-pub use lease::{FencingToken, Lease, LockLost, lock_kind};
+pub use lease::{FencingToken, Lease, lock_kind};
 pub use multi::{InterProcessMultiLock, MultiLockBuilder};
 pub use mutex::InterProcessMutex;
 pub use participants::Participant;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use zk_client::{Client, Error, ErrorKind};
 
-use super::attempt::Part;
+use super::acquire::Part;
 use super::deref_to;
 use crate::lock_kind::Multi;
 use crate::steps::failure;

@@ -2,14 +2,11 @@
 
 use zk_client::{Client, ErrorCode, NodeData, SessionId, path};
 
-use super::attempt::Part;
-use super::permits::{Layout, taken_together};
-use super::queue::{Directory, SequenceNode, split_sequence};
+use super::acquire::Part;
+use super::acquire::{Layout, taken_together};
+use super::queue::{Directory, REVOKE, SequenceNode, split_sequence};
 use crate::steps::tolerate;
 use crate::{Lock, Result};
-
-/// What Curator's `Revoker` writes into a contender's node.
-pub(super) const REVOKE: &str = "__REVOKE__";
 
 /// A holder or waiter of a lock, or a candidate in an election.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -7,10 +7,8 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use zk_client::ErrorKind;
 
-use super::attempt::{self, Part, WaitMode};
-use super::guard::Hold;
+use super::acquire::{self, Hold, Part, WaitMode, read_beside};
 use super::queue::{Directory, DirectoryId, Role};
-use super::read_write::read_beside;
 use crate::Result;
 use crate::steps::failure;
 
@@ -113,7 +111,7 @@ impl Owner {
             None if entry.holds.lock().read.strong_count() > 0 => {
                 return refuse("a read lock cannot be upgraded; release it, and then take the write lock");
             }
-            None => attempt::acquire(home, parts, mode).await?,
+            None => acquire::acquire(home, parts, mode).await?,
         };
         Ok(hold.map(Arc::new).inspect(|hold| entry.note(hold)))
     }

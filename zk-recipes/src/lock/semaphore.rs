@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use zk_client::{Client, ErrorKind, IntoData};
 
-use super::attempt::{Part, Place};
-use super::permits::{Layout, Limit, Permits};
+use super::acquire::{Layout, Limit, Permits};
+use super::acquire::{Part, Place};
 use super::queue::Directory;
 use super::{Role, deref_to};
 use crate::lock_kind::Shared;

@@ -20,7 +20,7 @@ pub(super) use contender::Contender;
 pub(super) use directory::{Directory, DirectoryId};
 pub(super) use enqueue::{Enqueue, Listing, enter};
 pub(crate) use names::Role;
-pub(super) use names::{SequenceNode, split_sequence};
+pub(super) use names::{REVOKE, SequenceNode, split_sequence};
 pub(super) use node_state::{GrantState, NodeState};
 use zk_client::{Client, RetryPolicy};
 

@@ -5,6 +5,9 @@ use std::sync::Arc;
 /// The length of the counter that the server appends.
 const COUNTER_DIGITS: usize = 10;
 
+/// What Curator's `Revoker` writes into a contender's node.
+pub(crate) const REVOKE: &str = "__REVOKE__";
+
 /// What a contender is after.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Role {

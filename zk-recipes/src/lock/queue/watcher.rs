@@ -11,9 +11,8 @@ use zk_client::{Client, ErrorCode, ErrorKind, NodeData, Result, SessionId, Watch
 
 use super::directory::Table;
 use super::state::{Member, Plan, QueueState};
-use super::{Directory, SequenceNode, patient};
+use super::{Directory, REVOKE, SequenceNode, patient};
 use crate::LockLost;
-use crate::lock::participants::REVOKE;
 use crate::steps::tolerate;
 
 /// Each contender sends two at most, so the inbox is bounded by their number.

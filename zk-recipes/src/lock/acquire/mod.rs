@@ -1,13 +1,19 @@
 //! One call of `acquire`: from no nodes to a grant, starting over whenever a node or the session is lost.
 
+mod downgrade;
+mod grant;
+mod permits;
+
+pub(super) use downgrade::read_beside;
+pub(super) use grant::{Grant, Hold};
+pub(super) use permits::{Layout, Limit, Permits, taken_together};
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures::future::join_all;
 use zk_client::{Bytes, Client, Error, ErrorKind, Result, SessionId, SessionLease};
 
-use super::guard::Hold;
-use super::permits::Permits;
 use super::queue::{Contender, Directory, Enqueue, Listing, Role, SequenceNode, enter, patient};
 use crate::steps::failure;
 
@@ -16,7 +22,7 @@ const OWN_LISTINGS: usize = 8;
 
 /// What to do when somebody is in the way.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum WaitMode {
+pub(crate) enum WaitMode {
     Wait,
     /// As `Wait`, and ride out outages from the start.
     Forever,
@@ -27,14 +33,14 @@ pub(super) enum WaitMode {
 }
 
 #[derive(Debug)]
-pub(super) enum Retry {
+pub(crate) enum Retry {
     Busy,
     /// A node of ours is gone.
     NodeLost,
     Failed(Error),
 }
 
-pub(super) type Step<T> = Result<T, Retry>;
+pub(crate) type Step<T> = Result<T, Retry>;
 
 impl From<Error> for Retry {
     fn from(error: Error) -> Self {
@@ -47,23 +53,23 @@ impl From<Error> for Retry {
 
 /// A place in the queue of one directory.
 #[derive(Debug, Clone)]
-pub(super) struct Place {
-    pub(super) directory: Arc<Directory>,
-    pub(super) role: Role,
-    pub(super) data: Bytes,
+pub(crate) struct Place {
+    pub(crate) directory: Arc<Directory>,
+    pub(crate) role: Role,
+    pub(crate) data: Bytes,
 }
 
 /// One thing that a lock takes. All but the multi-lock take one.
 #[derive(Debug, Clone)]
-pub(super) enum Part {
+pub(crate) enum Part {
     Place(Place),
     Permits(Permits),
 }
 
 /// What the steps of one round have in common.
-pub(super) struct Round<'a> {
-    pub(super) session: SessionId,
-    pub(super) mode: WaitMode,
+pub(crate) struct Round<'a> {
+    pub(crate) session: SessionId,
+    pub(crate) mode: WaitMode,
     /// With the call's one deadline and retry budget.
     eager: Client,
     /// Set once the call has had to wait. From then on it rides out outages.
@@ -72,7 +78,7 @@ pub(super) struct Round<'a> {
 
 impl Round<'_> {
     /// The view for the next step.
-    pub(super) fn client(&self) -> Client {
+    pub(crate) fn client(&self) -> Client {
         match self.has_waited.load(Ordering::Relaxed) {
             true => patient(&self.eager).in_session(self.session),
             false => self.eager.in_session(self.session),
@@ -85,12 +91,12 @@ impl Round<'_> {
         Self { eager: member.home().client.as_one_call(), mode, ..*self }
     }
 
-    pub(super) fn begin_waiting(&self) {
+    pub(crate) fn begin_waiting(&self) {
         self.has_waited.fetch_or(self.mode == WaitMode::Wait, Ordering::Relaxed);
     }
 
     /// Gives up nodes that cannot have their turn now.
-    pub(super) async fn withdraw<T>(&self, contenders: impl IntoIterator<Item = Contender>) -> Step<T> {
+    pub(crate) async fn withdraw<T>(&self, contenders: impl IntoIterator<Item = Contender>) -> Step<T> {
         let deletes: Vec<_> =
             contenders.into_iter().map(|contender| contender.release(&self.eager)).collect();
         if self.mode == WaitMode::Try {
@@ -102,15 +108,15 @@ impl Round<'_> {
 }
 
 /// A contender that has just entered its queue.
-pub(super) struct Arrival {
-    pub(super) contender: Contender,
-    pub(super) listing: Listing,
+pub(crate) struct Arrival {
+    pub(crate) contender: Contender,
+    pub(crate) listing: Listing,
     listed: Option<Vec<SequenceNode>>,
-    pub(super) is_first: bool,
+    pub(crate) is_first: bool,
 }
 
 impl Arrival {
-    pub(super) fn of(entrance: Enqueue) -> Step<Self> {
+    pub(crate) fn of(entrance: Enqueue) -> Step<Self> {
         let Enqueue { mut contenders, mut listing, .. } = entrance;
         let contender = contenders.pop().ok_or(Retry::NodeLost)?;
         let (own, directory) = (contender.rank(), &contender.directory);
@@ -139,7 +145,7 @@ impl Arrival {
         Ok(Self { contender, listing, listed, is_first })
     }
 
-    pub(super) async fn turn(mut self, round: &Round<'_>) -> Step<Contender> {
+    pub(crate) async fn turn(mut self, round: &Round<'_>) -> Step<Contender> {
         if self.is_first {
             self.contender.hold(&self.listing);
             return Ok(self.contender);
@@ -152,7 +158,7 @@ impl Arrival {
 }
 
 impl Place {
-    pub(super) fn entrance(&self, round: &Round<'_>) -> Result<Enqueue> {
+    pub(crate) fn entrance(&self, round: &Round<'_>) -> Result<Enqueue> {
         let lists = round.mode != WaitMode::Wait || self.directory.local_contenders() < OWN_LISTINGS;
         Ok(Enqueue::new(&self.directory, self.role.marker(), &self.data, 1, round.session)?.listing(lists))
     }
@@ -171,14 +177,14 @@ impl Place {
 
 impl Part {
     /// The directory at the path that the user gave.
-    pub(super) fn home(&self) -> &Arc<Directory> {
+    pub(crate) fn home(&self) -> &Arc<Directory> {
         match self {
             Self::Place(place) => &place.directory,
             Self::Permits(permits) => &permits.layout.home,
         }
     }
 
-    pub(super) fn is_exclusive(&self) -> bool {
+    pub(crate) fn is_exclusive(&self) -> bool {
         match self {
             Self::Place(place) => place.role.is_exclusive(),
             Self::Permits(permits) => permits.is_exclusive,
@@ -245,7 +251,7 @@ async fn take_all(parts: &[Part], round: &Round<'_>) -> Step<Hold> {
 }
 
 /// `None` if somebody is in the way and `mode` does not wait.
-pub(super) async fn acquire(home: &Directory, parts: &[Part], mode: WaitMode) -> Result<Option<Hold>> {
+pub(crate) async fn acquire(home: &Directory, parts: &[Part], mode: WaitMode) -> Result<Option<Hold>> {
     let (eager, has_waited) = (home.client.as_one_call(), AtomicBool::new(mode == WaitMode::Forever));
     let mode = if mode == WaitMode::Forever { WaitMode::Wait } else { mode };
     let rounds = async {

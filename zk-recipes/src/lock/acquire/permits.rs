@@ -12,8 +12,8 @@ use futures::future::{OptionFuture, try_join};
 use tokio::time::{Instant, sleep};
 use zk_client::{Children, Client, ErrorCode, ErrorKind, Result, Watch, path};
 
-use super::attempt::{Arrival, Place, Retry, Round, Step, WaitMode};
-use super::queue::{Contender, Directory, Enqueue, Listing, enter, split_sequence};
+use super::{Arrival, Place, Retry, Round, Step, WaitMode};
+use crate::lock::queue::{Contender, Directory, Enqueue, Listing, enter, split_sequence};
 use crate::steps::{failure, tolerate};
 
 const LEASE_MARKER: &str = "lease-";
@@ -28,28 +28,28 @@ const COUNT_TAG: &str = "of";
 const GATE_GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Limit {
+pub(crate) enum Limit {
     Fixed(usize),
     /// The path of a shared count.
     Shared(String),
 }
 
 #[derive(Debug)]
-pub(super) struct Layout {
-    pub(super) home: Arc<Directory>,
-    pub(super) gate: Place,
-    pub(super) leases: Arc<Directory>,
-    pub(super) limit: Limit,
+pub(crate) struct Layout {
+    pub(crate) home: Arc<Directory>,
+    pub(crate) gate: Place,
+    pub(crate) leases: Arc<Directory>,
+    pub(crate) limit: Limit,
     /// Whether the last caller found others at the gate.
-    pub(super) is_contended: AtomicBool,
+    pub(crate) is_contended: AtomicBool,
 }
 
 /// Some of a semaphore's leases.
 #[derive(Debug, Clone)]
-pub(super) struct Permits {
-    pub(super) layout: Arc<Layout>,
-    pub(super) count: usize,
-    pub(super) is_exclusive: bool,
+pub(crate) struct Permits {
+    pub(crate) layout: Arc<Layout>,
+    pub(crate) count: usize,
+    pub(crate) is_exclusive: bool,
 }
 
 /// The leases and the limit, with watches on both.
@@ -81,12 +81,12 @@ fn tagged(name: &str, tag: &str) -> Option<usize> {
 }
 
 /// How many leases were asked for together with this one.
-pub(super) fn taken_together(name: &str) -> usize {
+pub(crate) fn taken_together(name: &str) -> usize {
     tagged(name, COUNT_TAG).unwrap_or(1)
 }
 
 impl Layout {
-    pub(super) async fn limit(&self, client: &Client) -> Result<usize> {
+    pub(crate) async fn limit(&self, client: &Client) -> Result<usize> {
         match &self.limit {
             Limit::Fixed(limit) => Ok(*limit),
             Limit::Shared(path) => shared_limit(path, &client.get_data().for_path(path).await?.data),
@@ -165,7 +165,7 @@ impl Permits {
         Enqueue::new(&layout.leases, &marker, &layout.gate.data, self.count, round.session)
     }
 
-    pub(super) async fn take(&self, round: &Round<'_>) -> Step<Vec<Contender>> {
+    pub(crate) async fn take(&self, round: &Round<'_>) -> Step<Vec<Contender>> {
         let layout = &*self.layout;
         let client = round.client();
         // Where the gate is likely to be free, the leases go in the same flight. They stay only if it was.
