@@ -17,6 +17,7 @@ mod error;
 mod lock_lost;
 mod receipt;
 mod steps;
+mod telemetry;
 
 #[doc(no_inline)]
 pub use barrier::*;
