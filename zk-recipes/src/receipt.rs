@@ -5,7 +5,7 @@
 
 use zk_client::{Client, CreateMode, Error, ErrorCode, ErrorKind, Op, Result, SessionId, path};
 
-use crate::steps::{is_refusal, takes_no_children};
+use crate::steps::{is_helper_refused, is_refusal};
 
 /// Applies `ops` once, or fails. The receipt goes into `folder`, and is deleted again in the background.
 ///
@@ -22,7 +22,7 @@ pub(crate) async fn commit_once(client: &Client, folder: &str, ops: &[Op]) -> Re
         let Err(error) = transaction().op(create).commit().await else { return Ok(()) };
         if !error.is_outcome_unknown() {
             receipt.forget();
-            return if takes_no_children(&error, ops.len()) {
+            return if is_helper_refused(&error, ops.len()) {
                 transaction().commit().await.map(drop)
             } else {
                 Err(error)

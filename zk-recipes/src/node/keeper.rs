@@ -7,11 +7,10 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use zk_client::{
-    Bytes, Client, CreateMode, DeleteBuilder, ErrorCode, ErrorKind, Result, SessionId, Status, Watch,
-    WatchEvent,
+    Bytes, Client, CreateMode, ErrorCode, ErrorKind, Result, SessionId, Status, Watch, WatchEvent,
 };
 
-use crate::steps::{REST, failure, tolerate};
+use crate::steps::{DeleteGuard, PAUSE_AFTER_FAILURE, failure, tolerate};
 
 /// The pause after a refusal, which only an operator can end.
 const REST_AFTER_REFUSAL: Duration = Duration::from_secs(5);
@@ -64,36 +63,34 @@ impl Board {
 
     fn replace_claim(&self, claim: Option<Claim>) {
         if let Some(mut old) = std::mem::replace(&mut *self.claim.lock(), claim) {
-            old.path = None;
+            old.forget();
         }
     }
 }
 
-/// A node that is ours or may be about to be. Dropping it deletes the node.
+/// A node that is ours or may be about to be. Dropping it deletes the node, unless that is to be kept.
 pub(super) struct Claim {
-    client: Client,
-    path: Option<String>,
-    owner: Option<SessionId>,
+    guard: Option<DeleteGuard>,
     keep_on_drop: Arc<AtomicBool>,
 }
 
 impl Claim {
-    fn removal(&self, client: &Client) -> DeleteBuilder {
-        self.owner.map_or_else(|| client.delete().guaranteed(), |owner| client.delete().owned_by(owner))
+    fn forget(&mut self) {
+        if let Some(guard) = self.guard.take() {
+            guard.forget();
+        }
     }
 
     pub(super) async fn delete(mut self, client: &Client) -> Result<()> {
-        let Some(path) = self.path.take() else { return Ok(()) };
-        self.removal(client).for_path(path).await
+        let Some(guard) = self.guard.take() else { return Ok(()) };
+        guard.delete(client).await
     }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        if let Some(path) = self.path.take().filter(|_| !self.keep_on_drop.load(Ordering::Relaxed))
-            && let Err(error) = self.removal(&self.client).in_background(path)
-        {
-            tracing::debug!(%error, "cannot delete a persistent node");
+        if self.keep_on_drop.load(Ordering::Relaxed) {
+            self.forget();
         }
     }
 }
@@ -156,7 +153,9 @@ impl Keeper {
                     self.reports.send_modify(|report| report.outcome = None);
                 }
             }
-            None => tokio::time::sleep(if was_outage { REST } else { REST_AFTER_REFUSAL }).await,
+            None => {
+                tokio::time::sleep(if was_outage { PAUSE_AFTER_FAILURE } else { REST_AFTER_REFUSAL }).await
+            }
         }
         self.client.wait_for_status(Status::is_connected).await;
     }
@@ -220,7 +219,7 @@ impl Keeper {
         let mut under_way = self.claim(path, owner);
         let create = client.create().creating_parent_containers_if_needed().with_mode(mode);
         let result = create.for_path(path, wanted.data.clone()).await;
-        under_way.path = None;
+        under_way.forget();
         let may_exist = result.as_ref().err().is_none_or(zk_client::Error::is_outcome_unknown);
         self.board.replace_claim(may_exist.then(|| self.claim(path, owner)));
         match result {
@@ -232,8 +231,8 @@ impl Keeper {
     }
 
     fn claim(&self, path: &str, owner: Option<SessionId>) -> Claim {
-        let (client, keep_on_drop) = (self.client.clone(), self.board.keep_on_drop.clone());
-        Claim { client, path: Some(path.to_owned()), owner, keep_on_drop }
+        let guard = Some(DeleteGuard::new(&self.client, path, owner));
+        Claim { guard, keep_on_drop: self.board.keep_on_drop.clone() }
     }
 }
 
