@@ -12,9 +12,9 @@ use tokio::time::{Instant, sleep, sleep_until};
 use zk_client::{Client, ConnectionState, Error, ErrorCode, ErrorKind, LeaseKeeper, Result, RetryPolicy};
 
 use super::CacheBuilder;
-use super::board::{Board, Footing, Wishes};
 use super::builder::Selection;
-use super::feed::Feed;
+use super::dirty_paths::DirtyPaths;
+use super::publisher::{Freshness, Publisher, SyncRequests};
 use super::reader::{Job, Reader, Reason};
 
 /// How many nodes, and how many unreadable paths, one recheck reads.
@@ -30,8 +30,8 @@ pub(super) struct Engine {
     client: Client,
     selection: Arc<Selection>,
     reader: Reader,
-    board: Board,
-    wishes: watch::Receiver<Wishes>,
+    board: Publisher,
+    sync_requests: watch::Receiver<SyncRequests>,
     keeper: LeaseKeeper,
     recheck_interval: Option<Duration>,
     /// Where the next recheck starts among the nodes, and among the unreadable paths.
@@ -40,27 +40,31 @@ pub(super) struct Engine {
     /// queue that grows ahead of the cursor would keep this one from ending.
     horizon: i64,
     /// Setbacks since the last round that was finished.
-    setbacks: u32,
+    consecutive_failures: u32,
 }
 
 /// Why the lease has ended, if it has. On a read-only server there is none to end.
-fn lapsed(footing: &Result<Footing>, root: &str) -> Option<Error> {
-    let end = footing.as_ref().ok()?.lease.remaining().err()?;
+fn lapsed(freshness: &Result<Freshness>, root: &str) -> Option<Error> {
+    let end = freshness.as_ref().ok()?.lease.remaining().err()?;
     Some(Error::new("cache", Some(root), ErrorKind::NotConnected(end.to_string())))
 }
 
-async fn lapse(footing: &Result<Footing>, root: &str) -> Error {
-    if let Ok(footing) = footing {
-        footing.lease.ended().await;
+async fn lapse(freshness: &Result<Freshness>, root: &str) -> Error {
+    if let Ok(freshness) = freshness {
+        freshness.lease.ended().await;
     }
-    match lapsed(footing, root) {
+    match lapsed(freshness, root) {
         Some(cause) => cause,
         None => pending().await,
     }
 }
 
 impl Engine {
-    pub(super) fn new(settings: CacheBuilder, board: Board, wishes: watch::Receiver<Wishes>) -> Self {
+    pub(super) fn new(
+        settings: CacheBuilder,
+        board: Publisher,
+        sync_requests: watch::Receiver<SyncRequests>,
+    ) -> Self {
         let CacheBuilder { client, selection, recheck_interval } = settings;
         // A failed read is not retried, since the cache must say so first.
         let client = client.with_timeout(client.session_timeout());
@@ -70,11 +74,11 @@ impl Engine {
             keeper: client.lease_keeper(),
             cursors: Default::default(),
             horizon: 0,
-            setbacks: 0,
+            consecutive_failures: 0,
             client,
             selection,
             board,
-            wishes,
+            sync_requests,
             recheck_interval,
         }
     }
@@ -95,13 +99,13 @@ impl Engine {
             let watch = self.client.watch();
             let watch = if self.selection.max_depth == 0 { watch } else { watch.recursive() };
             match watch.for_path(&self.selection.root).await {
-                Ok(events) => break Feed::new(events, self.selection.clone()),
+                Ok(events) => break DirtyPaths::new(events, self.selection.clone()),
                 Err(error) => self.recover_from(error).await?,
             }
         };
         loop {
             feed.restart().await?;
-            let Err(error) = self.keep_in_step(&mut feed).await;
+            let Err(error) = self.keep_in_sync(&mut feed).await;
             self.recover_from(error).await?;
         }
     }
@@ -114,34 +118,34 @@ impl Engine {
         tracing::debug!(%error, "a cache is stale");
         self.board.mark_stale(error);
         let schedule = RetryPolicy::bounded_exponential_backoff(FIRST_PAUSE, LONGEST_PAUSE, u32::MAX);
-        if let Some(used) = self.setbacks.checked_sub(1) {
+        if let Some(used) = self.consecutive_failures.checked_sub(1) {
             sleep(schedule.next_delay(used, Duration::ZERO).unwrap_or(LONGEST_PAUSE)).await;
         }
-        self.setbacks = self.setbacks.saturating_add(1);
+        self.consecutive_failures = self.consecutive_failures.saturating_add(1);
         Ok(())
     }
 
-    async fn find_footing(&self, feed: &mut Feed) -> Result<Result<Footing>> {
+    async fn await_freshness(&self, feed: &mut DirtyPaths) -> Result<Result<Freshness>> {
         let status = self.client.status();
         if status.state == Some(ConnectionState::ReadOnly) {
             let cause = ErrorKind::Refused(ErrorCode::NotReadOnly);
             return Ok(Err(Error::new("cache", Some(&self.selection.root), cause)));
         }
         let lease = feed.during(self.keeper.lease()).await?;
-        Ok(Ok(Footing { connections: status.connections, lease }))
+        Ok(Ok(Freshness { connections: status.connections, lease }))
     }
 
     /// Reads everything, then follows the changes until one may have been missed.
-    async fn keep_in_step(&mut self, feed: &mut Feed) -> Result<Infallible> {
-        let mut footing = self.find_footing(feed).await?;
+    async fn keep_in_sync(&mut self, feed: &mut DirtyPaths) -> Result<Infallible> {
+        let mut freshness = self.await_freshness(feed).await?;
         let mut refreshed = None;
         let mut recheck_at = self.next_recheck();
         loop {
-            // Wishes come first: the events that a caller waits for arrived before its wish.
-            let wishes = *self.wishes.borrow_and_update();
+            // SyncRequests come first: the events that a caller waits for arrived before its wish.
+            let sync_requests = *self.sync_requests.borrow_and_update();
             feed.drain()?;
             let mut jobs: Vec<Job> = std::mem::take(&mut feed.dirty).into_iter().collect();
-            let is_refresh = refreshed.replace(wishes.refreshes) != Some(wishes.refreshes);
+            let is_refresh = refreshed.replace(sync_requests.refreshes) != Some(sync_requests.refreshes);
             let is_recheck = recheck_at <= Instant::now();
             if is_refresh {
                 jobs.clear();
@@ -152,7 +156,7 @@ impl Engine {
             }
             // A lease that ends loses no event, so the round goes on: on a slow link it might never end otherwise.
             let watchdog = async {
-                self.board.mark_stale(lapse(&footing, &self.selection.root).await);
+                self.board.mark_stale(lapse(&freshness, &self.selection.root).await);
                 pending().await
             };
             tokio::select! {
@@ -160,24 +164,24 @@ impl Engine {
                 never = watchdog => return never,
                 read = feed.during(self.reader.run(jobs)) => read?,
             }
-            let held = lapsed(&footing, &self.selection.root).map_or_else(|| footing.clone(), Err);
-            self.board.publish(&self.reader.content, held, wishes.catch_ups);
-            self.setbacks = 0;
+            let held = lapsed(&freshness, &self.selection.root).map_or_else(|| freshness.clone(), Err);
+            self.board.publish(&self.reader.content, held, sync_requests.catch_ups);
+            self.consecutive_failures = 0;
             if is_refresh || is_recheck {
                 recheck_at = self.next_recheck();
             }
             while feed.dirty.is_empty() {
                 tokio::select! {
                     biased;
-                    Ok(()) = self.wishes.changed() => break,
+                    Ok(()) = self.sync_requests.changed() => break,
                     () = sleep_until(recheck_at) => break,
-                    _ = lapse(&footing, &self.selection.root) => break,
+                    _ = lapse(&freshness, &self.selection.root) => break,
                     advanced = feed.advance() => advanced?,
                 }
             }
-            if let Some(cause) = lapsed(&footing, &self.selection.root) {
+            if let Some(cause) = lapsed(&freshness, &self.selection.root) {
                 self.board.mark_stale(cause);
-                footing = self.find_footing(feed).await?;
+                freshness = self.await_freshness(feed).await?;
             }
         }
     }

@@ -1,25 +1,25 @@
 //! Local copies of subtrees, kept in step by one watch each.
 
-mod board;
 mod builder;
+mod dirty_paths;
 mod engine;
-mod events;
-mod feed;
 mod node;
+mod publisher;
 mod reader;
 mod snapshot;
+mod streams;
 pub(crate) mod tree;
 mod views;
 
 use std::fmt;
 use std::sync::Arc;
 
-use board::{Board, Published, Wishes};
 pub use builder::CacheBuilder;
 use engine::Engine;
-pub use events::{CacheEvent, CacheEvents, Snapshots};
 pub use node::CachedNode;
+use publisher::{Published, Publisher, SyncRequests};
 pub use snapshot::Snapshot;
+pub use streams::{CacheEvent, CacheEvents, Snapshots};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
@@ -49,19 +49,19 @@ use crate::Result;
 #[derive(Clone)]
 #[doc(alias = "CuratorCache")]
 #[must_use = "dropping a cache stops it"]
-pub struct Cache(Arc<Shared>);
+pub struct Cache(Arc<Inner>);
 
-struct Shared {
+struct Inner {
     /// Keeps the session open.
     _owner: Client,
     client: Client,
     root: String,
     board: watch::Receiver<Published>,
-    wishes: watch::Sender<Wishes>,
+    sync_requests: watch::Sender<SyncRequests>,
     task: AbortHandle,
 }
 
-impl Drop for Shared {
+impl Drop for Inner {
     fn drop(&mut self) {
         self.task.abort();
     }
@@ -78,10 +78,10 @@ impl Cache {
         let client = settings.client.for_background();
         let _owner = std::mem::replace(&mut settings.client, client.clone());
         let root = settings.selection.root.clone();
-        let (publisher, board) = Board::new(&root);
-        let (wishes, wished) = watch::channel(Wishes::default());
+        let (publisher, board) = Publisher::new(&root);
+        let (sync_requests, wished) = watch::channel(SyncRequests::default());
         let task = runtime.spawn(Engine::new(settings, publisher, wished).run()).abort_handle();
-        Self(Arc::new(Shared { _owner, client, root, board, wishes, task }))
+        Self(Arc::new(Inner { _owner, client, root, board, sync_requests, task }))
     }
 
     /// The path that the cache was built for.
@@ -185,14 +185,14 @@ impl Cache {
     }
 
     async fn catch_up(&self, refresh: bool) -> Result<()> {
-        let Shared { client, root, wishes, .. } = &*self.0;
+        let Inner { client, root, sync_requests, .. } = &*self.0;
         let caught_up = async {
             client.sync().for_path(root).await?;
             let mut ticket = 0;
-            wishes.send_modify(|wishes| {
-                wishes.catch_ups += 1;
-                wishes.refreshes += u64::from(refresh);
-                ticket = wishes.catch_ups;
+            sync_requests.send_modify(|sync_requests| {
+                sync_requests.catch_ups += 1;
+                sync_requests.refreshes += u64::from(refresh);
+                ticket = sync_requests.catch_ups;
             });
             self.wait(|published| published.caught_up >= ticket).await
         };

@@ -18,10 +18,10 @@ use super::builder::Selection;
 use super::snapshot::Content;
 
 /// Flights are small, since each is held whole until its last reply; their number hides the round trip.
-const FLIGHTS_IN_THE_AIR: usize = 8;
-const MAX_FLIGHT: usize = 256;
-const FIRST_FLIGHT: usize = 8;
-const FLIGHT_BYTES: usize = 512 << 10;
+const BATCHES_IN_FLIGHT: usize = 8;
+const MAX_BATCH: usize = 256;
+const FIRST_BATCH: usize = 8;
+const BATCH_BYTES: usize = 512 << 10;
 
 /// Above this size, a request of its own for the stat is cheaper than the data in a batch.
 const LARGE_VALUE: usize = 4096;
@@ -40,7 +40,7 @@ pub(super) enum Reason {
 pub(super) type Job = (String, Reason);
 
 /// Applies the replies of one flight.
-type Landing = Box<dyn FnOnce(&mut Reader) -> Result<()> + Send>;
+type ApplyReplies = Box<dyn FnOnce(&mut Reader) -> Result<()> + Send>;
 
 pub(super) struct Reader {
     client: Client,
@@ -49,7 +49,7 @@ pub(super) struct Reader {
     queues: Queues,
     /// The size of recent values; the largest counts most.
     value_size: usize,
-    flight_size: usize,
+    batch_size: usize,
     has_seen_large_values: bool,
     /// A node that is known to be in the content, so that siblings share one look for their parent.
     last_parent: String,
@@ -80,7 +80,7 @@ impl Reader {
             content,
             queues,
             value_size: 0,
-            flight_size: FIRST_FLIGHT,
+            batch_size: FIRST_BATCH,
             has_seen_large_values: false,
             last_parent: String::new(),
         }
@@ -108,8 +108,8 @@ impl Reader {
         }
         let mut flights = FuturesOrdered::new();
         loop {
-            while flights.len() < FLIGHTS_IN_THE_AIR
-                && let Some(flight) = self.next_flight()
+            while flights.len() < BATCHES_IN_FLIGHT
+                && let Some(flight) = self.next_batch()
             {
                 flights.push_back(flight);
             }
@@ -120,23 +120,23 @@ impl Reader {
         Ok(())
     }
 
-    fn next_flight(&mut self) -> Option<BoxFuture<'static, Landing>> {
+    fn next_batch(&mut self) -> Option<BoxFuture<'static, ApplyReplies>> {
         let client = &self.client;
-        if let Some(jobs) = take(&mut self.queues.probes, MAX_FLIGHT) {
-            return Some(fly(client.check_exists(), jobs, Self::probed));
+        if let Some(jobs) = take(&mut self.queues.probes, MAX_BATCH) {
+            return Some(send_batch(client.check_exists(), jobs, Self::probed));
         }
-        let Some(jobs) = take(&mut self.queues.fetches, self.flight_size) else {
-            let jobs = take(&mut self.queues.listings, MAX_FLIGHT)?;
-            return Some(fly(client.get_children(), jobs, Self::listed));
+        let Some(jobs) = take(&mut self.queues.fetches, self.batch_size) else {
+            let jobs = take(&mut self.queues.listings, MAX_BATCH)?;
+            return Some(send_batch(client.get_children(), jobs, Self::listed));
         };
         // Unlike `check_exists`, a listing needs the permission to read on every version of the server.
         Some(if self.selection.names_only && self.value_size > LARGE_VALUE {
-            fly(client.get_children().with_stat(), jobs, |reader, job, listing| {
+            send_batch(client.get_children().with_stat(), jobs, |reader, job, listing| {
                 reader
                     .fetched(job, listing.map(|listing| NodeData { data: Bytes::new(), stat: listing.stat }))
             })
         } else {
-            fly(client.get_data(), jobs, Self::fetched)
+            send_batch(client.get_data(), jobs, Self::fetched)
         })
     }
 
@@ -144,8 +144,7 @@ impl Reader {
     fn pace(&mut self, stat: &Stat) {
         self.has_seen_large_values |= size_of_data(stat) > LARGE_VALUE;
         self.value_size = size_of_data(stat).max(self.value_size - self.value_size.div_ceil(8));
-        self.flight_size =
-            (FLIGHT_BYTES / self.value_size.max(1)).clamp(1, MAX_FLIGHT.min(self.flight_size + 1));
+        self.batch_size = (BATCH_BYTES / self.value_size.max(1)).clamp(1, MAX_BATCH.min(self.batch_size + 1));
     }
 
     fn probed(&mut self, job: Job, outcome: Result<Option<Stat>>) {
@@ -250,13 +249,13 @@ impl Reader {
 
 /// Runs one kind of read for each job. `apply` is given what the server said about a node; a failure that says
 /// nothing about the node ends the run.
-fn fly<T: Send + 'static>(
+fn send_batch<T: Send + 'static>(
     read: ReadBuilder<T>,
     jobs: Vec<Job>,
     apply: fn(&mut Reader, Job, Result<T>),
-) -> BoxFuture<'static, Landing> {
+) -> BoxFuture<'static, ApplyReplies> {
     let outcomes = read.for_paths(jobs.iter().map(|(path, _)| path));
-    let land = move |outcomes: Result<Vec<Result<T>>>| -> Landing {
+    let land = move |outcomes: Result<Vec<Result<T>>>| -> ApplyReplies {
         Box::new(move |reader| {
             for (job, outcome) in jobs.into_iter().zip(outcomes?) {
                 match outcome {

@@ -10,7 +10,7 @@ use super::builder::Selection;
 use super::reader::Reason;
 
 /// An error from any method means that changes may have been missed.
-pub(super) struct Feed {
+pub(super) struct DirtyPaths {
     events: WatchStream,
     selection: Arc<Selection>,
     connected: bool,
@@ -18,7 +18,7 @@ pub(super) struct Feed {
     pub(super) dirty: BTreeMap<String, Reason>,
 }
 
-impl Feed {
+impl DirtyPaths {
     pub(super) fn new(events: WatchStream, selection: Arc<Selection>) -> Self {
         Self { events, selection, connected: true, dirty: BTreeMap::new() }
     }

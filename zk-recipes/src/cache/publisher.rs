@@ -10,7 +10,7 @@ use super::snapshot::{Content, Version};
 
 /// What the handles have asked for, as counts that only grow.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Wishes {
+pub(super) struct SyncRequests {
     pub(super) catch_ups: u64,
     /// Those catch-ups that read every node again.
     pub(super) refreshes: u64,
@@ -18,7 +18,7 @@ pub(super) struct Wishes {
 
 /// What being in step rests on.
 #[derive(Clone)]
-pub(super) struct Footing {
+pub(super) struct Freshness {
     pub(super) connections: u64,
     /// A server that is cut off from its quorum still answers pings and reads, but renews no lease.
     pub(super) lease: SessionLease,
@@ -30,17 +30,17 @@ pub(super) struct Published {
     /// How many catch-ups the snapshot satisfies.
     pub(super) caught_up: u64,
     pub(super) stopped: Option<Error>,
-    footing: Option<Footing>,
+    freshness: Option<Freshness>,
 }
 
 impl Published {
     /// Looks at the connection and the clock, so it is right before the task has noticed, as after a pause.
     pub(super) fn is_stale(&self, client: &Client) -> bool {
         let status = client.status();
-        let holds = |footing: &Footing| {
-            status.is_connected() && status.connections == footing.connections && footing.lease.is_valid()
+        let holds = |freshness: &Freshness| {
+            status.is_connected() && status.connections == freshness.connections && freshness.lease.is_valid()
         };
-        self.snapshot.is_stale() || !self.footing.as_ref().is_some_and(holds)
+        self.snapshot.is_stale() || !self.freshness.as_ref().is_some_and(holds)
     }
 
     fn mark_stale(&mut self, cause: Error) {
@@ -61,22 +61,22 @@ impl Published {
 }
 
 /// The task's end. However the task ends, by a filter's panic too, the cache is left stale and stopped.
-pub(super) struct Board {
+pub(super) struct Publisher {
     published: watch::Sender<Published>,
     pub(super) stop_reason: Error,
 }
 
-impl Board {
+impl Publisher {
     pub(super) fn new(root: &str) -> (Self, watch::Receiver<Published>) {
         let (published, receiver) = watch::channel(Published::default());
         (Self { published, stop_reason: Error::new("cache", Some(root), ErrorKind::Closed) }, receiver)
     }
 
-    pub(super) fn publish(&self, content: &Content, footing: Result<Footing, Error>, caught_up: u64) {
+    pub(super) fn publish(&self, content: &Content, freshness: Result<Freshness, Error>, caught_up: u64) {
         let mut next = self.published.borrow().clone();
-        let stale = footing.as_ref().err().or_else(|| content.shortfall());
+        let stale = freshness.as_ref().err().or_else(|| content.shortfall());
         next.replace(content.clone(), true, stale.cloned());
-        (next.footing, next.caught_up) = (footing.ok(), caught_up);
+        (next.freshness, next.caught_up) = (freshness.ok(), caught_up);
         // The old content is freed here, outside the lock that readers take.
         self.published.send_replace(next);
     }
@@ -86,7 +86,7 @@ impl Board {
     }
 }
 
-impl Drop for Board {
+impl Drop for Publisher {
     fn drop(&mut self) {
         self.published.send_modify(|published| {
             published.mark_stale(self.stop_reason.clone());

@@ -9,7 +9,7 @@ use std::task::{Context, Poll, ready};
 use futures::stream::{self, BoxStream, FusedStream, Stream, StreamExt};
 use tokio::sync::watch;
 
-use super::board::Published;
+use super::publisher::Published;
 use super::{CachedNode, Snapshot};
 
 /// A change to a cache, or a signal about its state.
