@@ -6,8 +6,8 @@ use std::sync::Arc;
 use futures::StreamExt;
 use zk_client::{Error, ErrorKind, Result, WatchEvent, WatchStream, path};
 
-use super::builder::Selection;
 use super::reader::Reason;
+use super::selection::Selection;
 
 /// An error from any method means that changes may have been missed.
 pub(super) struct DirtyPaths {

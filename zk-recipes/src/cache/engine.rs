@@ -12,10 +12,10 @@ use tokio::time::{Instant, sleep, sleep_until};
 use zk_client::{Client, ConnectionState, Error, ErrorCode, ErrorKind, LeaseKeeper, Result, RetryPolicy};
 
 use super::CacheBuilder;
-use super::builder::Selection;
 use super::dirty_paths::DirtyPaths;
 use super::publisher::{Freshness, Publisher, SyncRequests};
 use super::reader::{Job, Reader, Reason};
+use super::selection::Selection;
 
 /// How many nodes, and how many unreadable paths, one recheck reads.
 const RECHECK_SIZE: usize = 1024;

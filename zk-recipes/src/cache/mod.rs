@@ -1,11 +1,14 @@
 //! Local copies of subtrees, kept in step by one watch each.
 
 mod builder;
+mod content;
 mod dirty_paths;
 mod engine;
+mod event;
 mod node;
 mod publisher;
 mod reader;
+mod selection;
 mod snapshot;
 mod streams;
 pub(crate) mod tree;
@@ -16,10 +19,11 @@ use std::sync::Arc;
 
 pub use builder::CacheBuilder;
 use engine::Engine;
+pub use event::CacheEvent;
 pub use node::CachedNode;
 use publisher::{Published, Publisher, SyncRequests};
 pub use snapshot::Snapshot;
-pub use streams::{CacheEvent, CacheEvents, Snapshots};
+pub use streams::{CacheEvents, Snapshots};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::AbortHandle;

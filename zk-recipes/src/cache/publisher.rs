@@ -6,7 +6,8 @@ use tokio::sync::watch;
 use zk_client::{Client, Error, ErrorKind, SessionLease};
 
 use super::Snapshot;
-use super::snapshot::{Content, Version};
+use super::content::Content;
+use super::snapshot::Version;
 
 /// What the handles have asked for, as counts that only grow.
 #[derive(Clone, Copy, Default)]

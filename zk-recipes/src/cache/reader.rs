@@ -14,8 +14,8 @@ use futures::{FutureExt, StreamExt};
 use zk_client::{Client, Error, ErrorCode, NodeData, ReadBuilder, Result, Stat, path};
 
 use super::CachedNode;
-use super::builder::Selection;
-use super::snapshot::Content;
+use super::content::Content;
+use super::selection::Selection;
 
 /// Flights are small, since each is held whole until its last reply; their number hides the round trip.
 const BATCHES_IN_FLIGHT: usize = 8;
