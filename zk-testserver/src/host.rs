@@ -1,7 +1,6 @@
 //! Runs an engine on tokio: one task for its timer, one for each listener and one for each connection.
 
 use std::collections::BTreeMap;
-use std::future::poll_fn;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::Range;
@@ -11,11 +10,13 @@ use std::time::Duration;
 use bytes::BytesMut;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
+use tokio::net::TcpStream;
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
+use crate::accept::accept_loop;
 use crate::config::{Millis, millis};
 use crate::engine::{ConnId, Engine, Flow, Link};
 use crate::port::Port;
@@ -27,8 +28,6 @@ const FIRST_READ: usize = 1 << 10;
 const LARGEST_READ: usize = 64 << 10;
 /// How long a closed connection's peer has to take its last output.
 const LINGER: Duration = Duration::from_secs(10);
-/// The pause after a failed accept, which usually means that the process is out of file descriptors.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 struct State {
     engine: Engine,
@@ -143,19 +142,10 @@ impl Host {
     }
 
     async fn listen(self: Arc<Self>, member: usize) {
-        loop {
-            match poll_fn(|context| self.ports[member].lock().poll_accept(context)).await {
-                Ok((stream, peer)) => {
-                    // A socket that is dead already fails here, and again at its first read.
-                    let _ = stream.set_nodelay(true);
-                    self.attach(member, peer, stream.into_split());
-                }
-                Err(error) => {
-                    tracing::warn!(%error, "cannot accept a connection");
-                    tokio::time::sleep(ACCEPT_PAUSE).await;
-                }
-            }
-        }
+        let serve = |stream: TcpStream, peer| {
+            self.attach(member, peer, stream.into_split());
+        };
+        accept_loop(|context| self.ports[member].lock().poll_accept(context), serve).await;
     }
 
     /// Opens an in-memory link to the member with this address.

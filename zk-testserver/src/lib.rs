@@ -4,6 +4,7 @@
 //! ensemble, [`FaultProxy`] loses chosen frames, and [`ApacheServer`] runs Apache ZooKeeper.
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod accept;
 mod any;
 mod apache;
 mod builder;

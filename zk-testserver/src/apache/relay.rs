@@ -11,6 +11,8 @@ use tokio::runtime::{self, Handle};
 use tokio::sync::{oneshot, watch};
 use tokio::time::sleep;
 
+use crate::accept::accept_loop;
+
 const MAX_ADDRESS_LENGTH: u32 = 2048;
 
 /// A follower often calls just before its leader listens. It would retry a refusal, but our accept hides that.
@@ -72,14 +74,10 @@ impl Relays {
         let _context = self.runtime.enter();
         let listener = TcpListener::from_std(entrance.listener)?;
         let link = Link { route, held: self.held.subscribe() };
-        tokio::spawn(async move {
-            loop {
-                match listener.accept().await {
-                    Ok((caller, _)) => drop(tokio::spawn(link.clone().relay(caller))),
-                    Err(_) => sleep(DIAL_PAUSE).await,
-                }
-            }
-        });
+        let serve = move |caller, _| {
+            tokio::spawn(link.clone().relay(caller));
+        };
+        tokio::spawn(accept_loop(move |context| listener.poll_accept(context), serve));
         Ok(())
     }
 }
@@ -99,7 +97,6 @@ impl Link {
         let [from, to] = self.route.ends;
         self.wait_until_open([from, to]).await?;
         let mut callee = self.dial().await?;
-        caller.set_nodelay(true)?;
         callee.set_nodelay(true)?;
         if let Some(way_back) = self.route.way_back {
             callee.write_all(&readdress_greeting(&mut caller, way_back).await?).await?;

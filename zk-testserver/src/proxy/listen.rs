@@ -3,7 +3,6 @@
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt};
@@ -13,9 +12,9 @@ use tokio::task::JoinSet;
 
 use super::pump::Link;
 use super::{Aftermath, FaultProxy, Shared, Upstream};
+use crate::accept::accept_loop;
 
 const IN_MEMORY_BUFFER: usize = 256 << 10;
-const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(10);
 
 /// What the handles own together; the proxy closes with it.
 pub(super) struct Front {
@@ -119,17 +118,13 @@ async fn dial_in_memory(shared: Arc<Shared>, address: String) -> io::Result<Dupl
 }
 
 async fn accept(listener: TcpListener, shared: Arc<Shared>, upstream: Arc<str>) {
-    loop {
-        let Ok((client, _)) = listener.accept().await else {
-            tokio::time::sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
-            continue;
-        };
+    let serve = |client, _| {
         let dialing = Link::dial(shared.clone(), upstream.clone());
         tokio::spawn(async move {
-            client.set_nodelay(true)?;
-            let (link, server) = dialing.await?;
-            link.run(client, server).await;
-            io::Result::Ok(())
+            if let Ok((link, server)) = dialing.await {
+                link.run(client, server).await;
+            }
         });
-    }
+    };
+    accept_loop(|context| listener.poll_accept(context), serve).await;
 }
