@@ -7,7 +7,9 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use zk_client::{Client, ClientBuilder};
 use zk_proto::path;
-use zk_testserver::{AnyServer, Backend, Control, FaultProxy, TestCluster, Version, WatchedPath};
+use zk_testserver::{
+    AnyServer, Backend, Builder, Control, FaultProxy, Setting, TestCluster, Version, WatchedPath,
+};
 
 use crate::PATIENCE;
 use crate::wait::comes_true;
@@ -46,8 +48,8 @@ impl Fixture {
         static APACHE: OnceCell<AnyServer> = OnceCell::const_new();
         static TESTS: AtomicU64 = AtomicU64::new(0);
         let server = match Self::backend() {
-            Backend::Apache => Server::Shared(APACHE.get_or_init(start_server).await),
-            Backend::Bundled(_) => Server::Own(start_server().await),
+            Backend::Apache => Server::Shared(APACHE.get_or_init(|| start_server(&[])).await),
+            Backend::Bundled(_) => Server::Own(start_server(&[]).await),
         };
         let chroot = format!("/test-{}", TESTS.fetch_add(1, Ordering::Relaxed));
         Self { may_be_shared: true, ..Self::on(server, chroot).await }
@@ -55,7 +57,13 @@ impl Fixture {
 
     /// A server of its own, which the test may [`stop`](Self::stop), restart or wipe.
     pub async fn dedicated() -> Self {
-        Self::on(Server::Own(start_server().await), "/test".into()).await
+        Self::with_settings(&[]).await
+    }
+
+    /// Like [`dedicated`](Self::dedicated), with settings that production servers have. On Apache, those that
+    /// need an ensemble cost three JVMs, and clients connect to a follower.
+    pub async fn with_settings(settings: &[Setting]) -> Self {
+        Self::on(Server::Own(start_server(settings).await), "/test".into()).await
     }
 
     /// A bundled server with no sockets, for `#[tokio::test(start_paused = true)]`. Clients are seeded, so a
@@ -66,9 +74,15 @@ impl Fixture {
 
     /// Like [`in_memory`](Self::in_memory), with several members; see [`cluster`](Self::cluster).
     pub async fn in_memory_cluster(members: usize) -> Self {
+        Self::in_memory_with(members, &[]).await
+    }
+
+    /// Like [`in_memory_cluster`](Self::in_memory_cluster), with settings that production servers have.
+    pub async fn in_memory_with(members: usize, settings: &[Setting]) -> Self {
         let version = if let Backend::Bundled(version) = Self::backend() { version } else { Version::V3_8 };
-        let settings = TestCluster::builder(members).in_memory().version(version);
-        let cluster = settings.container_sweep_interval(AnyServer::SWEEP_INTERVAL).start().await;
+        let builder = TestCluster::builder(members).in_memory().version(version);
+        let builder = builder.container_sweep_interval(AnyServer::SWEEP_INTERVAL);
+        let cluster = settings.iter().copied().fold(builder, Builder::setting).start().await;
         Self::on(Server::InMemory(cluster.expect("cannot start the cluster")), "/test".into()).await
     }
 
@@ -91,9 +105,26 @@ impl Fixture {
 
     /// The namespace is made too, so that a test's first create is not a failed one followed by its parents.
     async fn create_root(&self) {
-        let admin = connect(self.builder().connect_string(self.hosts()).namespace("")).await;
+        let admin = self.client_at_root().await;
         for node in [self.chroot.clone(), self.server_path("/")] {
             admin.create().for_path(node, "").await.expect("cannot create the fixture's root");
+        }
+        admin.close().await;
+    }
+
+    async fn client_at_root(&self) -> Client {
+        connect(self.builder().connect_string(self.hosts()).namespace("")).await
+    }
+
+    /// Limits a client's path to `count` nodes, itself and those that exist included, as `setquota -N` does.
+    /// The node must exist and have no quota yet, and the server needs [`Setting::EnforceQuotas`].
+    pub async fn set_hard_quota(&self, user_path: &str, count: usize) {
+        let admin = self.client_at_root().await;
+        let quota = format!("/zookeeper/quota{}", self.server_path(user_path));
+        let limits = format!("count=-1,bytes=-1=;byteHardLimit=-1;countHardLimit={count}");
+        for (name, data) in [("zookeeper_limits", limits), ("zookeeper_stats", "count=0,bytes=0".into())] {
+            let create = admin.create().creating_parents_if_needed();
+            create.for_path(format!("{quota}/{name}"), data).await.expect("cannot set the quota");
         }
         admin.close().await;
     }
@@ -268,8 +299,9 @@ impl Fixture {
     }
 }
 
-async fn start_server() -> AnyServer {
-    AnyServer::start().await.unwrap_or_else(|error| panic!("cannot start the server: {error}"))
+async fn start_server(settings: &[Setting]) -> AnyServer {
+    let started = AnyServer::start_with(Fixture::backend(), settings).await;
+    started.unwrap_or_else(|error| panic!("cannot start the server: {error}"))
 }
 
 async fn connect(builder: ClientBuilder) -> Client {

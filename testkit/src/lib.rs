@@ -7,8 +7,10 @@
 //! |---|---|---|
 //! | [`Fixture::start`] | a bundled one of its own, or one Apache for the whole test binary | most tests |
 //! | [`Fixture::dedicated`] | its own, of either kind; on Apache that costs a JVM | stop, restart, wipe |
+//! | [`Fixture::with_settings`] | like `dedicated`, with each [`Setting`] given | quotas and hardened servers |
 //! | [`Fixture::in_memory`] | bundled, with no sockets | timing, under a paused clock |
 //! | [`Fixture::in_memory_cluster`] | a simulated cluster, with no sockets | lagging and cut-off members |
+//! | [`Fixture::in_memory_with`] | the same, with each [`Setting`] given | hardened servers, under a paused clock |
 //!
 //! Each fixture has a fresh chroot, and its clients work in the namespace [`NAMESPACE`] below that. Both nodes
 //! exist from the start. Tests use plain paths such as `/locks/a`; only the proxy, the server and Java peers
@@ -44,8 +46,9 @@
 //! | lose one, then stay away until `heal()` | `with_aftermath(Aftermath::Refuse).lose_reply(m)` |
 //! | stage a race | `let hold = proxy.hold_request(m)` or `hold_reply(m)`; `hold.fired().await`; `hold.release()` |
 //! | break the link | `cut()`; until `heal()`: `refuse()`, `silence()`, `lose_all_replies()`, `delay(d)` |
+//! | slow down or overload | until `heal()`: `limit_bandwidth(bytes_per_second)`, `throttle(m)` |
 //! | end the session | `expire_sessions().await` |
-//! | count | `clear_log()`, `count(m)`, `round_trips(m)`, `requests()`, `open_connections()` |
+//! | count | `clear_log()`, `count(m)`, `round_trips(m)`, `requests()`, `traffic()`, `open_connections()` |
 //!
 //! Here `m` is a [`Match`]: `create()`, `delete()`, `set_data()`, `get_data()`, `get_children()`, `write()`,
 //! `watch()`, `op(code)` or `when(predicate)`, narrowed by `path`, `under`, `path_contains` and `nth`.
@@ -87,4 +90,6 @@ pub use fixture::{Fixture, NAMESPACE, SESSION_TIMEOUT};
 pub use panics::panics_so_far;
 pub use wait::{PATIENCE, eventually, soon};
 pub use zk_proto::{OpCode, Request};
-pub use zk_testserver::{Aftermath, Backend, Fault, FaultProxy, Hold, JavaProcess, JavaProgram, Match};
+pub use zk_testserver::{
+    Aftermath, Backend, Fault, FaultProxy, Hold, JavaProcess, JavaProgram, Match, Setting, Traffic,
+};

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use std::time::Duration;
 use std::{env, io};
 
-use crate::{ApacheServer, Control, TestServer, Version};
+use crate::{ApacheBuilder, ApacheServer, Builder, Control, Setting, TestServer, Version};
 
 const VARIABLE: &str = "ZK_TEST_SERVER";
 
@@ -67,7 +67,7 @@ impl WatchedPath {
 /// A standalone server of either kind, with what both can do. Dropping it stops it.
 ///
 /// [`start`](Self::start) gives both kinds a 100 ms tick and a container sweep every 100 ms. For other
-/// settings, wrap a server of your own in its variant.
+/// settings, use [`start_with`](Self::start_with) or wrap a server of your own in its variant.
 #[derive(Debug)]
 pub enum AnyServer {
     /// The bundled server.
@@ -94,14 +94,29 @@ impl AnyServer {
     /// # Cancel safety
     /// Dropping the future leaves nothing running.
     pub async fn start_on(backend: Backend) -> io::Result<Self> {
+        Self::start_with(backend, &[]).await
+    }
+
+    /// Starts this kind of server with these settings. If Apache ZooKeeper honours one of them only in an
+    /// ensemble, the server is [a follower](crate::ApacheBuilder::start_follower).
+    ///
+    /// # Cancel safety
+    /// Dropping the future leaves nothing running.
+    pub async fn start_with(backend: Backend, settings: &[Setting]) -> io::Result<Self> {
+        let all = [Setting::SweepInterval(Self::SWEEP_INTERVAL)].into_iter().chain(settings.iter().copied());
         Ok(match backend {
             Backend::Bundled(version) => {
-                let settings = TestServer::builder().version(version);
-                Self::Bundled(settings.container_sweep_interval(Self::SWEEP_INTERVAL).start().await?)
+                let builder = all.fold(TestServer::builder().version(version), Builder::setting);
+                Self::Bundled(builder.start().await?)
             }
             Backend::Apache => {
-                let settings = ApacheServer::builder().list_child_watches();
-                Self::Apache(settings.container_sweep_interval(Self::SWEEP_INTERVAL).start().await?.into())
+                let builder = all.fold(ApacheServer::builder().list_child_watches(), ApacheBuilder::setting);
+                let server = if settings.iter().any(|setting| setting.needs_ensemble()) {
+                    builder.start_follower().await?
+                } else {
+                    builder.start().await?
+                };
+                Self::Apache(server.into())
             }
         })
     }

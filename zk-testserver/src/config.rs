@@ -42,6 +42,12 @@ pub(crate) struct Config {
     pub read_only_without_quorum: bool,
     pub local_sessions: bool,
     pub enforce_quotas: bool,
+    pub eager_acl_check: bool,
+    /// Off where sessions are local and cannot be upgraded.
+    pub ephemeral_nodes: bool,
+    pub persistent_watches: bool,
+    /// For each address and member; 0 means no limit.
+    pub max_client_connections: usize,
     pub sasl_users: BTreeMap<String, Secret>,
     /// The binary's options, if it runs this server. Only then are its own four letter words obeyed.
     pub command_line: Option<String>,
@@ -62,6 +68,10 @@ impl Default for Config {
             read_only_without_quorum: false,
             local_sessions: true,
             enforce_quotas: false,
+            eager_acl_check: false,
+            ephemeral_nodes: true,
+            persistent_watches: true,
+            max_client_connections: 0,
             sasl_users: BTreeMap::new(),
             command_line: None,
         }

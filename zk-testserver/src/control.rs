@@ -8,6 +8,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::io::DuplexStream;
 
+use crate::Traffic;
 use crate::engine::Znode;
 use crate::host::Host;
 
@@ -122,9 +123,18 @@ impl Control {
         })
     }
 
-    /// Sets every count of [`request_counts`](Self::request_counts) to zero.
+    /// Starts or ends an overload, as on a server with `zookeeper.throttled_op_wait_time` set. During it, every
+    /// request but a ping, a login or a close is answered with `Throttled` and is not run.
+    pub fn set_throttled(&self, throttled: bool) {
+        self.host.control(|engine| engine.is_overloaded = throttled);
+    }
+
+    /// Sets every count of [`request_counts`](Self::request_counts) and [`traffic`](Self::traffic) to zero.
     pub fn reset_request_counts(&self) {
-        self.host.control(|engine| engine.request_counts.clear());
+        self.host.control(|engine| {
+            engine.request_counts.clear();
+            engine.traffic = Traffic::default();
+        });
     }
 
     fn preset(&self, path: &str, edit: impl FnOnce(&mut Znode)) -> Result<(), PresetError> {

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use zk_proto::{Acl, OpCode, Stat};
 
 use crate::engine::{BUILT_IN, Engine};
-use crate::{Control, NodeKind, WatchKind};
+use crate::{Control, NodeKind, Traffic, WatchKind};
 
 /// A node as the leader has it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -126,6 +126,12 @@ impl Control {
     /// How many requests of this kind have arrived.
     pub fn request_count(&self, opcode: OpCode) -> u64 {
         self.host.inspect(|engine| engine.request_counts.get(&opcode).copied().unwrap_or(0))
+    }
+
+    /// The requests, transactions, notifications and bytes of all clients on all members, since the start or
+    /// [`reset_request_counts`](Self::reset_request_counts).
+    pub fn traffic(&self) -> Traffic {
+        self.host.inspect(|engine| engine.traffic)
     }
 
     /// Fails if any ephemeral node or watch is left. Open sessions and other nodes are no leak.

@@ -20,6 +20,8 @@ mod inspect;
 mod port;
 mod proxy;
 mod server;
+mod setting;
+mod traffic;
 
 pub use any::{AnyServer, Backend, WatchedPath};
 pub use apache::{ApacheBuilder, ApacheEnsemble, ApacheServer, JavaProcess, JavaProgram, four_letter_word};
@@ -31,3 +33,5 @@ pub use engine::{NodeKind, WatchKind};
 pub use inspect::{Leaks, NodeInfo, SessionInfo, WatchInfo};
 pub use proxy::{Aftermath, Fault, FaultProxy, Hold, Match, SeenRequest};
 pub use server::TestServer;
+pub use setting::Setting;
+pub use traffic::Traffic;

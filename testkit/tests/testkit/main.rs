@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use testkit::{Fixture, Match, SESSION_TIMEOUT, drop_at_pending, drop_when_woken, eventually, soon};
+use testkit::{Fixture, Match, SESSION_TIMEOUT, Setting, drop_at_pending, drop_when_woken, eventually, soon};
 use tokio::time::{Instant, sleep};
 use zk_client::{Client, CreateMode};
 
@@ -99,4 +99,15 @@ async fn a_future_is_dropped_at_the_chosen_await() {
         outcomes.push((finished, at_pending, started.elapsed().as_secs()));
     }
     assert_eq!(outcomes, [(false, 0, 0), (false, 0, 1), (false, 1, 2), (true, 2, 2)]);
+}
+
+#[tokio::test]
+async fn a_hard_quota_refuses_the_node_above_it() {
+    let fixture = Fixture::with_settings(&[Setting::EnforceQuotas]).await;
+    let client = fixture.client().await;
+    client.create().for_path("/q", "").await.unwrap();
+    fixture.set_hard_quota("/q", 2).await;
+    create_ephemeral(&client, "/q/a").await;
+    let refused = client.create().for_path("/q/b", "").await.unwrap_err();
+    assert_eq!(refused.code(), Some(zk_proto::ErrorCode::QuotaExceeded));
 }

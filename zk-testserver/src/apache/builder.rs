@@ -176,6 +176,14 @@ impl ApacheBuilder {
         port::retry_races(|| ApacheEnsemble::launch(&self)).await
     }
 
+    /// Starts three servers, and returns one that follows. The other two run until it is dropped.
+    ///
+    /// # Cancel safety
+    /// Dropping the future kills the JVMs and removes their folders.
+    pub async fn start_follower(self) -> io::Result<ApacheServer> {
+        self.start_ensemble().await?.into_follower().await
+    }
+
     pub(super) fn allows_reconfig(&self) -> bool {
         self.config.get("reconfigEnabled").is_some_and(|value| value == "true")
     }

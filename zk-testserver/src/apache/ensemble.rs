@@ -77,6 +77,14 @@ impl ApacheEnsemble {
         Ok(ensemble)
     }
 
+    /// One follower, which owns the rest of the ensemble.
+    pub(super) async fn into_follower(mut self) -> io::Result<ApacheServer> {
+        let index = self.follower().await?;
+        let mut follower = self.members.remove(index);
+        follower.peers = Some(Box::new(self));
+        Ok(follower)
+    }
+
     /// The three servers.
     pub fn members(&self) -> &[ApacheServer] {
         &self.members

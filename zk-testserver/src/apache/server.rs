@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use super::port::Port;
 use super::sandbox::{Sandbox, Streams};
-use super::{ApacheBuilder, four_letter_word, poll_until};
+use super::{ApacheBuilder, ApacheEnsemble, four_letter_word, poll_until};
 
 const NAME: &str = "Apache ZooKeeper";
 const DATA_FOLDER: &str = "data";
@@ -28,6 +28,8 @@ pub struct ApacheServer {
     port: Port,
     secure_port: Option<Port>,
     is_member: bool,
+    /// The rest of its ensemble, if nothing else owns that.
+    pub(super) peers: Option<Box<ApacheEnsemble>>,
 }
 
 impl ApacheServer {
@@ -70,7 +72,7 @@ impl ApacheServer {
             fs::write(sandbox.path().join(DATA_FOLDER).join("myid"), id.to_string())?;
         }
         sandbox.spawn("java", &arguments, Streams::Logged)?;
-        Ok(Self { sandbox, arguments, port, secure_port, is_member: id.is_some() })
+        Ok(Self { sandbox, arguments, port, secure_port, is_member: id.is_some(), peers: None })
     }
 
     pub(super) async fn wait_until_up(&self) -> io::Result<()> {

@@ -8,6 +8,7 @@ use zk_proto::{ConnectResponse, EventType, Record, ReplyHeader, Request, Respons
 
 use super::auth::Credentials;
 use super::{ConnId, Outcome};
+use crate::Traffic;
 
 /// Requests stay unread while this many wait for an answer.
 const MAX_QUEUED: usize = 1_000;
@@ -47,6 +48,10 @@ pub(crate) struct Connection {
     pub sasl_nonce: Option<String>,
     pub input: BytesMut,
     pub output: BytesMut,
+    /// How much of `output` an eager refusal cannot overtake.
+    pub ordered_output: usize,
+    /// How many notifications `output` holds.
+    notifications: u64,
     pub queue: VecDeque<Slot>,
     /// The peer sends no more. What it has sent still counts.
     pub input_ended: bool,
@@ -67,6 +72,8 @@ impl Connection {
             sasl_nonce: None,
             input: BytesMut::new(),
             output: BytesMut::new(),
+            ordered_output: 0,
+            notifications: 0,
             queue: VecDeque::new(),
             input_ended: false,
             leaving: false,
@@ -89,12 +96,14 @@ impl Connection {
     pub(crate) fn conclude_login(&mut self, xid: i32, outcome: Outcome) -> Result<(), HangUp> {
         let verdict = if outcome.is_ok() { Ok(()) } else { Err(HangUp) };
         self.reply(xid, 0, outcome);
+        self.ordered_output = self.output.len();
         verdict
     }
 
     /// Sends a frame that holds just this record.
     pub(crate) fn send(&mut self, record: &impl Record) {
         frame::write(&mut self.output, |out| record.write(out));
+        self.ordered_output = self.output.len();
         self.sent += 1;
     }
 
@@ -102,5 +111,12 @@ impl Connection {
         let event = WatcherEvent { kind, state: WatcherEvent::SYNC_CONNECTED, path: path.to_owned() };
         event.write_frame(zxid, &mut self.output);
         self.sent += 1;
+        self.notifications += 1;
+    }
+
+    /// Adds the output to the counts, just before the transport takes it.
+    pub(crate) fn count_output(&mut self, traffic: &mut Traffic) {
+        traffic.bytes_to_client += self.output.len() as u64;
+        traffic.notifications += std::mem::take(&mut self.notifications);
     }
 }

@@ -5,6 +5,7 @@
 
 mod auth;
 mod connection;
+mod eager_acl;
 mod handshake;
 mod member;
 mod quorum;
@@ -29,6 +30,7 @@ use zk_proto::{ErrorCode, OpCode, Response, frame};
 
 use self::connection::Connection;
 pub(crate) use self::member::{Link, MemberState};
+pub(crate) use self::requests::{can_be_throttled, is_transaction};
 use self::sessions::Sessions;
 pub use self::tree::NodeKind;
 use self::tree::Tree;
@@ -36,6 +38,7 @@ pub(crate) use self::tree::{BUILT_IN, Znode};
 pub use self::watches::WatchKind;
 #[cfg(feature = "cli")]
 pub(crate) use self::words::remote;
+use crate::Traffic;
 use crate::config::{Config, Millis};
 
 /// Counts up, and is never reused.
@@ -60,6 +63,9 @@ pub(crate) struct Engine {
     pub leader: Option<usize>,
     pub connections: BTreeMap<ConnId, Connection>,
     pub request_counts: BTreeMap<OpCode, u64>,
+    pub traffic: Traffic,
+    /// Whether requests are refused with `Throttled`.
+    pub is_overloaded: bool,
     /// Connections with news for their transport.
     pub ready: BTreeSet<ConnId>,
     /// The last output of closed connections, until their transport takes it.
@@ -84,6 +90,8 @@ impl Engine {
             leader: None,
             connections: BTreeMap::new(),
             request_counts: BTreeMap::new(),
+            traffic: Traffic::default(),
+            is_overloaded: false,
             ready: BTreeSet::new(),
             farewells: BTreeMap::new(),
             now: 0,
@@ -115,19 +123,26 @@ impl Engine {
         self.sessions = Sessions::new(self.config.tick);
     }
 
-    /// Takes a new connection, unless the member is stopped.
+    /// Takes a new connection, unless the member is stopped. One above `maxClientCnxns` is closed at once.
     pub(crate) fn accept(&mut self, member: usize, peer: SocketAddr) -> Option<ConnId> {
-        (self.members[member].link != Link::Stopped).then(|| {
-            self.next_connection += 1;
-            let id = self.next_connection;
-            self.connections.insert(id, Connection::new(id, member, peer));
-            id
-        })
+        if self.members[member].link == Link::Stopped {
+            return None;
+        }
+        self.next_connection += 1;
+        let id = self.next_connection;
+        self.connections.insert(id, Connection::new(id, member, peer));
+        let limit = self.config.max_client_connections;
+        let from_peer = |conn: &&Connection| conn.member == member && conn.peer.ip() == peer.ip();
+        if limit > 0 && self.connections.values().filter(from_peer).count() > limit {
+            self.close(id);
+        }
+        Some(id)
     }
 
     /// Takes bytes from the peer. No bytes mean that it has closed.
     pub(crate) fn receive(&mut self, id: ConnId, bytes: &[u8]) {
         if let Some(conn) = self.connections.get_mut(&id) {
+            self.traffic.bytes_to_server += bytes.len() as u64;
             conn.input.extend_from_slice(bytes);
             conn.input_ended |= bytes.is_empty();
         }
@@ -142,6 +157,7 @@ impl Engine {
             return Flow::Close;
         };
         if output.is_empty() {
+            conn.count_output(&mut self.traffic);
             std::mem::swap(output, &mut conn.output);
         }
         let has_room = conn.input.len() < self.config.max_request.saturating_add(frame::PREFIX);
@@ -150,7 +166,8 @@ impl Engine {
 
     /// Closes a connection after the output that it already has. Its session lives on.
     pub(crate) fn close(&mut self, id: ConnId) {
-        let Some(conn) = self.connections.remove(&id) else { return };
+        let Some(mut conn) = self.connections.remove(&id) else { return };
+        conn.count_output(&mut self.traffic);
         self.members[conn.member].forget(&conn);
         self.farewells.insert(id, conn.output);
         self.ready.insert(id);

@@ -53,6 +53,7 @@ impl Engine {
                     config,
                     session,
                     credentials: &credentials,
+                    is_from_follower: self.leader != Some(from),
                     acl_room: MAX_FILLED_IN,
                 };
                 Answer::Reply(xid, request.and_then(|request| writer.run(&request)))
@@ -77,6 +78,7 @@ impl Engine {
             // Its reply has to go out before the commit closes it.
             self.members[member].waiting.insert(id);
         }
+        self.traffic.transactions += 1;
         let txn = Arc::new(txn);
         for index in 0..self.members.len() {
             let member = &mut self.members[index];

@@ -10,13 +10,23 @@ use super::replication::Proposal;
 use super::{ConnId, Engine, sasl};
 use crate::config::Version;
 
-/// Whether the leader has to answer.
-fn needs_leader(opcode: OpCode) -> bool {
+/// Whether the request takes a zxid and is logged, even if it fails.
+pub(crate) fn is_transaction(opcode: OpCode) -> bool {
     use OpCode as Op;
     matches!(
         opcode,
         Op::Create | Op::Create2 | Op::CreateContainer | Op::CreateTtl | Op::Delete | Op::SetData
-    ) || matches!(opcode, Op::SetAcl | Op::Multi | Op::Reconfig | Op::Sync | Op::CloseSession)
+    ) || matches!(opcode, Op::SetAcl | Op::Multi | Op::Reconfig | Op::CloseSession)
+}
+
+/// Whether the leader has to answer.
+fn needs_leader(opcode: OpCode) -> bool {
+    is_transaction(opcode) || opcode == OpCode::Sync
+}
+
+/// Whether an overloaded server may answer `Throttled` (`zookeeper.throttled_op_wait_time`).
+pub(crate) fn can_be_throttled(opcode: OpCode) -> bool {
+    !matches!(opcode, OpCode::Ping | OpCode::CloseSession | OpCode::Auth | OpCode::Sasl)
 }
 
 /// Whether Apache ZooKeeper draws the zxid before it decodes the request.
@@ -35,6 +45,9 @@ impl Engine {
             && !matches!(self.members[conn.member].link, Link::Stalled(_))
         {
             self.answer_word(id);
+        }
+        if let Some(conn) = self.connections.get_mut(&id) {
+            conn.ordered_output = conn.output.len();
         }
         while let Some(conn) = self.connections.get_mut(&id) {
             let link = self.members[conn.member].link;
@@ -80,6 +93,7 @@ impl Engine {
             return Err(HangUp);
         };
         *self.request_counts.entry(opcode).or_default() += 1;
+        self.traffic.count_request(opcode);
         self.ready.insert(id);
         // Auth and SASL packets overtake the queue, and do not keep the session alive.
         match decoded {
@@ -92,6 +106,12 @@ impl Engine {
                 conn.conclude_login(xid, outcome)
             }
             Err(_) if matches!(opcode, OpCode::Auth | OpCode::Sasl) => Err(HangUp),
+            Ok(_) if self.is_overloaded && can_be_throttled(opcode) => {
+                self.enqueue(id, session, xid, opcode, Err(ErrorCode::Throttled))
+            }
+            Ok(Request::AddWatch { .. }) if !self.config.persistent_watches => {
+                self.enqueue(id, session, xid, opcode, Err(ErrorCode::MarshallingError))
+            }
             Ok(request) => self.enqueue(id, session, xid, opcode, Ok(request)),
             Err(DecodeError::TtlFlags(_)) => {
                 self.enqueue(id, session, xid, opcode, Err(ErrorCode::BadArguments))
@@ -113,8 +133,9 @@ impl Engine {
         let member = &mut self.members[index];
         let xid = if opcode == OpCode::Ping { xid::PING } else { xid };
         let is_undecodable = request == Err(ErrorCode::MarshallingError);
-        let mut for_leader =
-            needs_leader(opcode) && (!is_undecodable || takes_zxid_undecoded(opcode, self.config.version));
+        let mut for_leader = needs_leader(opcode)
+            && request != Err(ErrorCode::Throttled)
+            && (!is_undecodable || takes_zxid_undecoded(opcode, self.config.version));
         if member.service == Service::ReadOnly {
             member.local_sessions.touch(session, self.now);
             if for_leader {
@@ -147,6 +168,14 @@ impl Engine {
             self.send_answers(id);
             return Ok(());
         }
+        if self.config.eager_acl_check
+            && let Ok(request) = &request
+            && self.refuse_eagerly(id, xid, request)
+        {
+            return Ok(());
+        }
+        let conn = self.connections.get_mut(&id).ok_or(HangUp)?;
+        let member = &mut self.members[index];
         conn.leaving = opcode == OpCode::CloseSession;
         conn.queue.push_back(Slot::Unsent);
         let proposal = Proposal { conn: id, session, credentials: conn.credentials.clone(), xid, request };

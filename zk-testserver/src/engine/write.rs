@@ -23,6 +23,7 @@ pub(crate) struct Writer<'a, 'tree> {
     pub config: &'a Config,
     pub session: i64,
     pub credentials: &'a Credentials,
+    pub is_from_follower: bool,
     /// How many bytes the request's `auth` entries may still stand for.
     pub acl_room: usize,
 }
@@ -78,6 +79,9 @@ impl Writer<'_, '_> {
             }
             (_, ..0 | 5..) => Err(ErrorCode::BadArguments),
             (CreateKind::Container(_), _) => Ok(NodeKind::Container),
+            _ if kind.is_ephemeral() && !self.config.ephemeral_nodes => {
+                Err(ErrorCode::EphemeralOnLocalSession)
+            }
             _ if kind.is_ephemeral() => Ok(NodeKind::Ephemeral(self.session)),
             _ => Ok(NodeKind::Persistent),
         }
@@ -164,6 +168,9 @@ impl Writer<'_, '_> {
                     if error == ErrorCode::MarshallingError {
                         return Err(error);
                     }
+                    // The leader does not know a follower's local session, and a multi reports the leader's view.
+                    let is_unknown = error == ErrorCode::EphemeralOnLocalSession && self.is_from_follower;
+                    let error = if is_unknown { ErrorCode::SessionExpired } else { error };
                     results.fill(MultiResult::Failed(None));
                     results.push(MultiResult::Failed(Some(error)));
                     results.resize(ops.len(), MultiResult::Failed(Some(ErrorCode::RuntimeInconsistency)));

@@ -5,6 +5,9 @@ use std::sync::Arc;
 
 use zk_proto::{OpCode, Request};
 
+use crate::Traffic;
+use crate::engine::is_transaction;
+
 const MAX_ENTRIES: usize = 100_000;
 const MAX_BYTES: usize = 32 << 20;
 
@@ -30,12 +33,16 @@ pub struct SeenRequest {
 pub(super) struct Log {
     pub(super) entries: VecDeque<SeenRequest>,
     pub(super) totals: BTreeMap<OpCode, u64>,
+    pub(super) traffic: Traffic,
     bytes: usize,
 }
 
 impl Log {
     pub(super) fn record(&mut self, seen: SeenRequest) {
-        *self.totals.entry(seen.request.opcode()).or_default() += 1;
+        let opcode = seen.request.opcode();
+        *self.totals.entry(opcode).or_default() += 1;
+        self.traffic.count_request(opcode);
+        self.traffic.transactions += u64::from(is_transaction(opcode));
         while self.entries.len() >= MAX_ENTRIES || self.bytes + seen.size > MAX_BYTES {
             let Some(oldest) = self.entries.pop_front() else { break };
             self.bytes -= oldest.size;

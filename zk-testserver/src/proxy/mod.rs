@@ -1,5 +1,6 @@
 //! A proxy that knows ZooKeeper's frames, and loses, holds or delays them on demand.
 
+mod bandwidth;
 mod expire;
 mod listen;
 mod log;
@@ -8,6 +9,7 @@ mod pump;
 mod rule;
 mod state;
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
@@ -18,6 +20,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::sync::CancellationToken;
 use zk_proto::{OpCode, WatcherEvent};
 
+use crate::Traffic;
 use listen::Front;
 pub use log::SeenRequest;
 pub use matcher::Match;
@@ -151,7 +154,24 @@ impl FaultProxy {
         self.state().set_conditions(&self.scope, |link| link.delay = each_way);
     }
 
-    /// Ends refusal, silence, one-way loss and delay. Holds and faults that have not yet struck stay.
+    /// Limits each connection to this many bytes a second in each direction, at least 1.
+    ///
+    /// The slow link is that between client and proxy: a client's writes block once its buffer is full, and a
+    /// large reply reaches it in small portions. An in-memory link buffers 256 KiB.
+    pub fn limit_bandwidth(&self, bytes_per_second: u64) {
+        let limit = NonZeroU64::new(bytes_per_second.max(1));
+        self.state().set_conditions(&self.scope, |link| link.bandwidth = limit);
+    }
+
+    /// Answers every matching request with `Throttled`, as an overloaded server does that has
+    /// `zookeeper.throttled_op_wait_time` set. The server does not run them, and replies keep their order.
+    /// Pings, logins and closes are never throttled. It replaces an earlier choice.
+    pub fn throttle(&self, choice: impl Into<Match>) {
+        let choice = choice.into();
+        self.state().set_conditions(&self.scope, |link| link.throttles = Some(choice.clone()));
+    }
+
+    /// Ends refusal, silence, one-way loss, delay, throttling and the bandwidth limit. Holds and faults that have not yet struck stay.
     pub fn heal(&self) {
         self.state().heal(&self.scope);
     }
@@ -204,7 +224,13 @@ impl FaultProxy {
         self.state().log.totals.get(&opcode).copied().unwrap_or(0)
     }
 
-    /// Empties the log and zeroes the totals, for all upstreams.
+    /// The requests, transactions, notifications and bytes that have reached the proxy, lost ones included,
+    /// for all upstreams.
+    pub fn traffic(&self) -> Traffic {
+        self.state().log.traffic
+    }
+
+    /// Empties the log and zeroes the totals and the traffic, for all upstreams.
     pub fn clear_log(&self) {
         self.state().log = log::Log::default();
     }

@@ -3,15 +3,17 @@
 use std::collections::VecDeque;
 use std::future::pending;
 use std::io;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 use zk_proto::frame;
 
+use super::bandwidth::Pacer;
 use super::rule::Subject;
 use super::state::{Direction, Signals, State, Verdict};
 use super::{Shared, Upstream};
@@ -20,6 +22,8 @@ use super::{Shared, Upstream};
 pub(super) const MAX_FRAME: usize = 256 << 20;
 /// With this much waiting in one direction, the proxy stops reading, as a full socket buffer would.
 const MAX_WAITING: usize = 8 << 20;
+/// The same under a bandwidth limit, so that replies back up in the server as they would on a slow link.
+const MAX_WAITING_WHEN_LIMITED: usize = 64 << 10;
 const READ_BUFFER: usize = 32 << 10;
 
 /// A connection's entry in the state, which goes when this does.
@@ -90,6 +94,8 @@ struct Lane<'a> {
     saw_handshake: bool,
     source_ended: bool,
     is_cut: bool,
+    bandwidth: Option<NonZeroU64>,
+    pacer: Pacer,
 }
 
 impl<'a> Lane<'a> {
@@ -105,6 +111,8 @@ impl<'a> Lane<'a> {
             saw_handshake: false,
             source_ended: false,
             is_cut: false,
+            bandwidth: None,
+            pacer: Pacer::new(),
         }
     }
 
@@ -116,19 +124,33 @@ impl<'a> Lane<'a> {
             if matches!(obstacle, Obstacle::Ended) && !self.needs_flush {
                 break;
             }
-            let has_room = self.waiting_bytes + self.output.len() < MAX_WAITING;
+            // The bandwidth limit applies on the client's side, where requests are read and replies written.
+            let allowance = self.pacer.allowance(self.bandwidth);
+            let (may_read, may_write) = match self.direction {
+                Direction::ToServer => (allowance, usize::MAX),
+                Direction::ToClient => (usize::MAX, allowance),
+            };
+            let reads = may_read > 0 && self.has_room() && !self.source_ended;
             if self.input.capacity() - self.input.len() < READ_BUFFER / 8 {
                 self.input.reserve(READ_BUFFER);
             }
+            let mut source = (&mut source).take(may_read as u64);
+            let unwritten = self.output.len();
             tokio::select! {
                 biased;
-                () = deliver(&mut sink, &mut self.output), if self.needs_flush => self.needs_flush = false,
+                () = deliver(&mut sink, &mut self.output, may_write), if self.needs_flush && may_write > 0 => {
+                    self.needs_flush = !self.output.is_empty();
+                }
                 () = link.signals.changed[self.direction as usize].notified() => {}
                 () = obstacle.cleared() => {}
-                read = source.read_buf(&mut self.input), if has_room && !self.source_ended => match read {
-                    Ok(1..) => self.take_frames(&mut link.shared.state.lock()),
+                () = sleep_until(self.pacer.busy_until), if allowance == 0 => {}
+                read = source.read_buf(&mut self.input), if reads => match read {
+                    Ok(length @ 1..) => self.receive(length, &mut link.shared.state.lock()),
                     Ok(0) | Err(_) => self.end_source(&mut link.shared.state.lock()),
                 },
+            }
+            if self.direction == Direction::ToClient {
+                self.pacer.record(unwritten - self.output.len(), self.bandwidth);
             }
         }
         if self.direction == Direction::ToServer && !self.is_cut {
@@ -136,6 +158,25 @@ impl<'a> Lane<'a> {
             let _ = sink.shutdown().await;
             pending::<()>().await;
         }
+    }
+
+    fn has_room(&self) -> bool {
+        match self.bandwidth {
+            Some(_) if self.output.len() >= MAX_WAITING_WHEN_LIMITED => false,
+            _ => self.waiting_bytes + self.output.len() < MAX_WAITING,
+        }
+    }
+
+    /// Counts the bytes that have just been read, and queues the frames that they complete.
+    fn receive(&mut self, length: usize, state: &mut State) {
+        match self.direction {
+            Direction::ToServer => {
+                state.log.traffic.bytes_to_server += length as u64;
+                self.pacer.record(length, self.bandwidth);
+            }
+            Direction::ToClient => state.log.traffic.bytes_to_client += length as u64,
+        }
+        self.take_frames(state);
     }
 
     fn take_frames(&mut self, state: &mut State) {
@@ -180,10 +221,11 @@ impl<'a> Lane<'a> {
     fn advance(&mut self, state: &mut State) -> Obstacle {
         while !self.is_cut {
             let Some(connection) = state.connections.get(&self.link.id) else { break };
+            let conditions = state.conditions(&connection.upstream);
+            self.bandwidth = conditions.bandwidth;
             if connection.is_silent {
                 return Obstacle::Idle;
             }
-            let conditions = state.conditions(&connection.upstream);
             let Some(next) = self.waiting.front_mut() else {
                 let ends = self.source_ended && !conditions.loses[self.direction as usize];
                 return if ends { Obstacle::Ended } else { Obstacle::Idle };
@@ -209,6 +251,10 @@ impl<'a> Lane<'a> {
                     self.output.extend_from_slice(&next.bytes);
                     self.needs_flush = true;
                 }
+                Verdict::Replace(frame) => {
+                    self.output.extend_from_slice(&frame);
+                    self.needs_flush = true;
+                }
                 Verdict::Discard => {}
                 Verdict::Cut => self.is_cut = true,
             }
@@ -229,9 +275,11 @@ impl Obstacle {
     }
 }
 
-/// A peer that has gone gets nothing. The other lane, which reads from it, sees that it has.
-async fn deliver(sink: &mut (impl AsyncWrite + Unpin), output: &mut BytesMut) {
-    if sink.write_all_buf(output).await.is_err() || sink.flush().await.is_err() {
+/// Writes up to `limit` bytes of the output. A peer that has gone gets nothing; the other lane, which reads
+/// from that peer, ends the connection.
+async fn deliver(sink: &mut (impl AsyncWrite + Unpin), output: &mut BytesMut, limit: usize) {
+    let written = sink.write_all_buf(&mut Buf::take(&mut *output, limit)).await;
+    if written.is_err() || sink.flush().await.is_err() {
         output.clear();
     }
 }

@@ -95,6 +95,8 @@ pub(super) struct Asked {
     /// The position among all requests that the proxy has seen.
     pub(super) serial: u64,
     pub(super) request: Arc<Request>,
+    /// The server got a read in its place, whose reply becomes `Throttled`.
+    pub(super) is_throttled: bool,
 }
 
 pub(super) enum Target {

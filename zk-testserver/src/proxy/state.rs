@@ -1,17 +1,21 @@
 //! What the proxy knows, and what it decides for each frame. No I/O happens here.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
-use zk_proto::{ConnectRequest, ConnectResponse, Reader, ReplyHeader, Request, RequestHeader, xid};
+use zk_proto::{
+    ConnectRequest, ConnectResponse, ErrorCode, Reader, ReplyHeader, Request, RequestHeader, Response, xid,
+};
 
 use super::log::{Log, SeenRequest};
 use super::rule::{Aftermath, Asked, Effect, Rule, Subject};
-use super::{Scope, covers};
+use super::{Match, Scope, covers};
+use crate::engine::can_be_throttled;
 
 const MAX_SESSIONS: usize = 100_000;
 
@@ -22,13 +26,16 @@ pub(super) enum Direction {
 }
 
 /// The lasting faults on the way to one server.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub(super) struct Conditions {
     pub(super) refuses: bool,
     pub(super) silences_new: bool,
     /// By [`Direction`].
     pub(super) loses: [bool; 2],
     pub(super) delay: Duration,
+    /// In bytes a second.
+    pub(super) bandwidth: Option<NonZeroU64>,
+    pub(super) throttles: Option<Match>,
 }
 
 /// How the state reaches a connection's task. A shared `watch` would wake tasks in random order.
@@ -75,6 +82,8 @@ pub(super) struct State {
 
 pub(super) enum Verdict {
     Pass,
+    /// Send this frame in its place.
+    Replace(BytesMut),
     Discard,
     /// Discard this frame, deliver the earlier ones, and cut.
     Cut,
@@ -82,13 +91,15 @@ pub(super) enum Verdict {
 }
 
 impl State {
-    pub(super) fn conditions(&self, upstream: &str) -> Conditions {
-        *self.by_upstream.get(upstream).unwrap_or(&self.everywhere)
+    pub(super) fn conditions(&self, upstream: &str) -> &Conditions {
+        self.by_upstream.get(upstream).unwrap_or(&self.everywhere)
     }
 
     pub(super) fn set_conditions(&mut self, scope: &Scope, change: impl Fn(&mut Conditions)) {
         match scope {
-            Some(upstream) => change(self.by_upstream.entry(upstream.clone()).or_insert(self.everywhere)),
+            Some(upstream) => {
+                change(self.by_upstream.entry(upstream.clone()).or_insert(self.everywhere.clone()))
+            }
             None => self.by_upstream.values_mut().chain([&mut self.everywhere]).for_each(change),
         }
         self.change_connections(scope, |_| {});
@@ -119,13 +130,16 @@ impl State {
 
     /// Registers a connection, unless it is refused.
     pub(super) fn admit(&mut self, upstream: &Arc<str>) -> Option<(u64, Arc<Signals>)> {
-        let conditions = Some(self.conditions(upstream)).filter(|link| !link.refuses)?;
+        let Conditions { refuses, silences_new, .. } = *self.conditions(upstream);
+        if refuses {
+            return None;
+        }
         let (id, signals) = (self.connections_opened, Arc::<Signals>::default());
         self.connections_opened += 1;
         let connection = Connection {
             upstream: upstream.clone(),
             signals: signals.clone(),
-            is_silent: conditions.silences_new,
+            is_silent: silences_new,
             is_damaged: false,
             has_client: true,
             is_opaque: false,
@@ -141,6 +155,7 @@ impl State {
         let (connection, mut reader) = (self.connections.get_mut(&id)?, Reader::new(body));
         if direction == Direction::ToServer {
             connection.session_id = reader.read::<ConnectRequest>().ok()?.session_id;
+            self.log.traffic.transactions += u64::from(connection.session_id == 0);
             return Some(());
         }
         let granted: ConnectResponse = reader.read().ok()?;
@@ -175,10 +190,11 @@ impl State {
                 starts_round_trip,
             };
             self.log.record(seen);
-            return Some(Subject::Request(Asked { xid, serial, request }));
+            return Some(Subject::Request(Asked { xid, serial, request, is_throttled: false }));
         }
         let header: ReplyHeader = reader.read().ok()?;
         if header.xid == xid::NOTIFICATION {
+            self.log.traffic.notifications += 1;
             return reader.read().ok().map(Subject::Notification);
         }
         let position = connection.at_server.iter().position(|asked| asked.xid == header.xid)?;
@@ -211,14 +227,27 @@ impl State {
                 Effect::Lose(aftermath) => self.suffer(id, aftermath, &rule.scope),
             };
         }
+        let throttles = self.conditions(&upstream).throttles.clone();
         let Some(connection) = self.connections.get_mut(&id) else { return Verdict::Cut };
         if is_lost {
             connection.is_damaged = true;
             return Verdict::Discard;
         }
         match subject {
-            Subject::Request(asked) => connection.at_server.push_back(asked.clone()),
-            Subject::Reply(_) => connection.unanswered = connection.unanswered.saturating_sub(1),
+            Subject::Request(asked) => {
+                let is_throttled = can_be_throttled(asked.request.opcode())
+                    && throttles.is_some_and(|choice| choice.matches(&asked.request));
+                connection.at_server.push_back(Asked { is_throttled, ..asked.clone() });
+                if is_throttled {
+                    return Verdict::Replace(placeholder_request(asked.xid));
+                }
+            }
+            Subject::Reply(asked) => {
+                connection.unanswered = connection.unanswered.saturating_sub(1);
+                if asked.is_throttled {
+                    return Verdict::Replace(throttled_reply(asked.xid));
+                }
+            }
             _ => {}
         }
         Verdict::Pass
@@ -256,4 +285,17 @@ impl Connection {
         (self.has_client, self.is_silent, self.is_damaged) = (false, true, true);
         self.signals.cut.cancel();
     }
+}
+
+/// A read that changes nothing. It keeps a throttled request's place in the server's order of replies.
+fn placeholder_request(xid: i32) -> BytesMut {
+    let mut frame = BytesMut::new();
+    Request::Exists { path: "/".into(), watch: false }.write_frame(xid, &mut frame);
+    frame
+}
+
+fn throttled_reply(xid: i32) -> BytesMut {
+    let mut frame = BytesMut::new();
+    Response::Empty.write_frame(&ReplyHeader { xid, zxid: 0, error: Some(ErrorCode::Throttled) }, &mut frame);
+    frame
 }

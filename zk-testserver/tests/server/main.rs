@@ -12,5 +12,6 @@ mod generate;
 mod java_clients;
 mod proxy;
 mod robustness;
+mod settings;
 mod wire;
 mod words;

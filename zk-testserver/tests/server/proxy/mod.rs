@@ -2,6 +2,7 @@
 
 mod chosen;
 mod lasting;
+mod load;
 mod tcp;
 
 use std::io;
