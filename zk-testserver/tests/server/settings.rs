@@ -1,5 +1,6 @@
 //! Each `Setting`, on the server that `ZK_TEST_SERVER` names.
 
+use tokio::net::TcpStream;
 use zk_proto::{
     Acl, AddWatchMode, CreateKind, CreateMode, CreateRequest, ErrorCode, MultiOp, MultiResult, Perms,
     Request, Response,
@@ -38,7 +39,9 @@ async fn a_connection_above_the_limit_is_closed_without_a_reply() {
     let server = start(&[Setting::MaxClientConnections(3)]).await;
     let mut open = Vec::new();
     for _ in 0..10 {
-        let mut wire = Wire::tcp(&server.connect_string()).await;
+        // Apache's reset can arrive before the connect has returned.
+        let Ok(stream) = TcpStream::connect(server.address()).await else { continue };
+        let mut wire = Wire::over(stream);
         if wire.handshake(&hello(600_000)).await.is_some() {
             open.push(wire);
         }
