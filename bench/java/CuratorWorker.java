@@ -25,7 +25,7 @@ import org.apache.zookeeper.Watcher;
 import org.apache.zookeeper.ZooKeeper;
 import org.apache.zookeeper.client.ZKClientConfig;
 
-/** Curator as a contestant. It takes the jobs of src/job.rs, and does them as src/worker does. */
+/** Curator as a worker. It takes the jobs of src/job.rs, and does them as src/worker does. */
 public final class CuratorWorker {
     static final ObjectMapper JSON = new ObjectMapper();
     static final BufferedReader ORDERS = new BufferedReader(new InputStreamReader(System.in));

@@ -1,21 +1,21 @@
 //! What each row aims for, and whether it got there.
 
-use crate::contestant::Who;
+use crate::implementation::Implementation;
 use crate::measure::{Outcome, Score};
 
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum Rival {
+pub(crate) enum Baseline {
     /// The peer that is best at the figure in question.
     BestPeer,
-    The(Who),
+    The(Implementation),
 }
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Goal {
-    /// At least this many times the rival's speed.
-    Speed(f64, Rival),
-    /// At most this share of the rival's CPU time for an operation.
-    Cpu(f64, Rival),
+    /// At least this many times the baseline's speed.
+    Speed(f64, Baseline),
+    /// At most this share of the baseline's CPU time for an operation.
+    Cpu(f64, Baseline),
     /// At most this many heap bytes a node.
     Heap(f64),
     /// At most this many times the cost of an operation in the named row, which has a smaller tree.
@@ -31,16 +31,22 @@ pub(crate) struct Verdict {
     pub(crate) text: String,
 }
 
-impl Rival {
-    /// The rival's figure as a multiple of ours.
-    pub(crate) fn ratio(self, outcome: &Outcome, figure: fn(&Score) -> Option<f64>) -> Option<(Who, f64)> {
-        let is_rival = |who: &Who| match self {
-            Self::BestPeer => who.is_peer(),
-            Self::The(rival) => *who == rival,
+impl Baseline {
+    /// The baseline's figure as a multiple of ours.
+    pub(crate) fn ratio(
+        self,
+        outcome: &Outcome,
+        figure: fn(&Score) -> Option<f64>,
+    ) -> Option<(Implementation, f64)> {
+        let is_baseline = |implementation: &Implementation| match self {
+            Self::BestPeer => implementation.is_peer(),
+            Self::The(baseline) => *implementation == baseline,
         };
-        let ours = figure(outcome.score(Who::Ours)?)?;
-        let rivals = outcome.standings.keys().copied().filter(is_rival);
-        let ratios = rivals.filter_map(|who| Some((who, figure(outcome.score(who)?)? / ours)));
+        let ours = figure(outcome.score(Implementation::Ours)?)?;
+        let baselines = outcome.measurements.keys().copied().filter(is_baseline);
+        let ratios = baselines.filter_map(|implementation| {
+            Some((implementation, figure(outcome.score(implementation)?)? / ours))
+        });
         ratios.min_by(|left, right| left.1.total_cmp(&right.1))
     }
 }
@@ -48,16 +54,16 @@ impl Rival {
 impl Goal {
     /// `None` if a figure that it needs was not measured.
     pub(crate) fn judge(self, outcome: &Outcome, all: &[Outcome]) -> Option<Verdict> {
-        let ours = outcome.score(Who::Ours)?;
-        let ours_in = |name| all.iter().find(|other| other.row.name == name)?.score(Who::Ours);
+        let ours = outcome.score(Implementation::Ours)?;
+        let ours_in = |name| all.iter().find(|other| other.row.name == name)?.score(Implementation::Ours);
         let (measured, text) = match self {
-            Self::Speed(goal, rival) => {
-                let (who, times) = rival.ratio(outcome, |score| Some(score.cost))?;
-                (times, format!("{times:.2}x the speed of {who} (goal {goal}x)"))
+            Self::Speed(goal, baseline) => {
+                let (implementation, times) = baseline.ratio(outcome, |score| Some(score.cost))?;
+                (times, format!("{times:.2}x the speed of {implementation} (goal {goal}x)"))
             }
-            Self::Cpu(goal, rival) => {
-                let (who, times) = rival.ratio(outcome, |score| score.cpu_per_operation)?;
-                (1.0 / times, format!("{:.2}x the CPU of {who} (goal {goal}x)", 1.0 / times))
+            Self::Cpu(goal, baseline) => {
+                let (implementation, times) = baseline.ratio(outcome, |score| score.cpu_per_operation)?;
+                (1.0 / times, format!("{:.2}x the CPU of {implementation} (goal {goal}x)", 1.0 / times))
             }
             Self::Heap(goal) => {
                 let bytes = ours.heap_per_operation?;

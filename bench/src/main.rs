@@ -1,21 +1,21 @@
 //! Measures this project beside other ZooKeeper clients, in one run on one Apache ZooKeeper.
 //!
-//! Each contestant is a process of its own, a [`worker`], so its CPU time includes nothing of the relay's
-//! or the checks'. [`rows`] lists what is measured, a [`contest`] runs one trial, and [`measure`] repeats it.
+//! Each implementation is a process of its own, a [`worker`], so its CPU time includes nothing of the relay's
+//! or the checks'. [`rows`] lists what is measured, a [`scenario`] runs one trial, and [`measure`] repeats it.
 
-mod contest;
-mod contestant;
 mod goal;
+mod harness;
+mod implementation;
 mod job;
 mod measure;
 mod platform;
 mod relay;
 mod remote;
 mod report;
-mod rig;
 mod rows;
-mod site;
+mod scenario;
 mod socket;
+mod target;
 mod tree;
 mod worker;
 
@@ -26,10 +26,10 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 
-use contestant::Who;
+use harness::Harness;
+use implementation::Implementation;
 use measure::Effort;
 use report::Progress;
-use rig::Rig;
 use rows::Row;
 
 /// Measures this project beside other ZooKeeper clients. Needs Java, Apache ZooKeeper and Curator.
@@ -43,11 +43,11 @@ struct Options {
     /// Runs each row once at a small size, to check its results. The timings mean nothing.
     #[arg(long)]
     quick: bool,
-    /// Runs only these contestants.
-    #[arg(long, value_delimiter = ',', value_name = "CONTESTANTS")]
-    only: Vec<Who>,
-    /// Timed trials for each contestant, however long they take. By default 21 in the main group, 11 in
-    /// the wide one and 5 elsewhere, and fewer for a contestant that needs many seconds for one.
+    /// Runs only these implementations.
+    #[arg(long, value_delimiter = ',', value_name = "IMPLEMENTATIONS")]
+    only: Vec<Implementation>,
+    /// Timed trials for each implementation, however long they take. By default 21 in the main group, 11 in
+    /// the wide one and 5 elsewhere, and fewer for an implementation that needs many seconds for one.
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: Option<u32>,
     /// Also writes the tables to this file.
@@ -56,15 +56,15 @@ struct Options {
     /// Draws the main group's ratios in this file.
     #[arg(long, value_name = "FILE")]
     svg: Option<PathBuf>,
-    /// Acts as this contestant, for the process that started this one.
+    /// Acts as this implementation, for the process that started this one.
     #[arg(long, hide = true)]
-    worker: Option<Who>,
+    worker: Option<Implementation>,
 }
 
 fn main() -> Result<()> {
     let options = Options::parse();
-    if let Some(who) = options.worker {
-        return worker::serve(who);
+    if let Some(implementation) = options.worker {
+        return worker::serve(implementation);
     }
     let rows = rows::select(rows::all(options.quick), &options.rows)?;
     if options.list {
@@ -78,20 +78,21 @@ fn main() -> Result<()> {
 
 async fn run(options: &Options, rows: Vec<Row>) -> Result<()> {
     for row in &rows {
-        row.contest.build().await?;
+        row.scenario.build().await?;
     }
     let started = Instant::now();
     let progress = Progress::new(rows.len())?;
-    let mut rig = Rig::start(options.quick).await?;
-    let setting = rig.describe().await?;
+    let mut harness = Harness::start(options.quick).await?;
+    let setting = harness.describe().await?;
     progress.print(&setting);
 
     let mut outcomes = Vec::new();
     for row in rows {
         let effort = Effort::for_row(&row, options.quick, options.rounds);
-        let entrants = row.contest.entrants().iter().copied();
-        let entrants = entrants.filter(|who| options.only.is_empty() || options.only.contains(who));
-        let outcome = measure::measure(&mut rig, row, entrants, effort, &progress).await;
+        let implementations = row.scenario.implementations().iter().copied();
+        let implementations = implementations
+            .filter(|implementation| options.only.is_empty() || options.only.contains(implementation));
+        let outcome = measure::measure(&mut harness, row, implementations, effort, &progress).await;
         progress.finish_row(&outcome, options.quick);
         outcomes.push(outcome);
     }

@@ -1,17 +1,17 @@
-//! The measuring loop: warm up, then timed trials with the contestants in turn.
+//! The measuring loop: warm up, then timed trials with the implementations in turn.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::contest::Pace;
-use crate::contestant::Who;
+use crate::harness::Harness;
+use crate::implementation::Implementation;
 use crate::job::Report;
 use crate::platform;
 use crate::report::Progress;
-use crate::rig::Rig;
 use crate::rows::{Group, Metric, Row};
+use crate::scenario::TrialOptions;
 
 const TRIAL_TIMEOUT: Duration = Duration::from_secs(180);
 
@@ -24,9 +24,9 @@ pub(crate) struct Effort {
     rounds: u32,
     /// The length of a trial that has no end of its own.
     trial: Duration,
-    /// The most that a contestant spends on warming up.
+    /// The most that an implementation spends on warming up.
     warm_up: Duration,
-    /// A contestant whose trials have taken this long sits out the remaining rounds.
+    /// An implementation whose trials have taken this long sits out the remaining rounds.
     enough: Duration,
 }
 
@@ -41,7 +41,7 @@ impl Effort {
         Self {
             rounds: rounds.unwrap_or(usual_rounds),
             trial: Duration::from_millis(trial),
-            warm_up: if row.contest.starts_cold() { Duration::ZERO } else { Duration::from_millis(warm_up) },
+            warm_up: if row.scenario.starts_cold() { Duration::ZERO } else { Duration::from_millis(warm_up) },
             enough: rounds.map_or(Duration::from_millis(enough), |_| Duration::MAX),
         }
     }
@@ -99,7 +99,7 @@ pub(crate) fn percentile(values: impl IntoIterator<Item = f64>, rank: usize) -> 
     Some(below + (above - below) * position.fract())
 }
 
-/// One contestant's figures for one row: medians over its trials. Times are in seconds.
+/// One implementation's figures for one row: medians over its trials. Times are in seconds.
 #[derive(Debug)]
 pub(crate) struct Score {
     pub(crate) trials: usize,
@@ -138,7 +138,7 @@ impl Score {
 }
 
 #[derive(Debug)]
-pub(crate) enum Standing {
+pub(crate) enum Measurement {
     Scored(Score),
     Cannot(&'static str),
     Failed(String),
@@ -147,50 +147,60 @@ pub(crate) enum Standing {
 #[derive(Debug)]
 pub(crate) struct Outcome {
     pub(crate) row: Row,
-    pub(crate) standings: BTreeMap<Who, Standing>,
+    pub(crate) measurements: BTreeMap<Implementation, Measurement>,
 }
 
 impl Outcome {
-    pub(crate) fn score(&self, who: Who) -> Option<&Score> {
-        match self.standings.get(&who)? {
-            Standing::Scored(score) => Some(score),
+    pub(crate) fn score(&self, implementation: Implementation) -> Option<&Score> {
+        match self.measurements.get(&implementation)? {
+            Measurement::Scored(score) => Some(score),
             _ => None,
         }
     }
 
     pub(crate) fn failures(&self) -> impl Iterator<Item = String> {
-        self.standings.iter().filter_map(|(who, standing)| match standing {
-            Standing::Failed(why) => Some(format!("{}, {who}: {why}", self.row.name)),
+        self.measurements.iter().filter_map(|(implementation, measurement)| match measurement {
+            Measurement::Failed(why) => Some(format!("{}, {implementation}: {why}", self.row.name)),
             _ => None,
         })
     }
 }
 
 pub(crate) async fn measure(
-    rig: &mut Rig,
+    harness: &mut Harness,
     row: Row,
-    entrants: impl Iterator<Item = Who>,
+    implementations: impl Iterator<Item = Implementation>,
     effort: Effort,
     progress: &Progress,
 ) -> Outcome {
-    let mut standings = BTreeMap::new();
-    let mut runners: Vec<(Who, Result<Vec<Sample>>)> = Vec::new();
-    for who in entrants {
-        if let Some(why) = row.contest.excuse(who) {
-            standings.insert(who, Standing::Cannot(why));
+    let mut measurements = BTreeMap::new();
+    let mut runners: Vec<(Implementation, Result<Vec<Sample>>)> = Vec::new();
+    for implementation in implementations {
+        if let Some(why) = row.scenario.why_not(implementation) {
+            measurements.insert(implementation, Measurement::Cannot(why));
         } else {
-            progress.show(format!("{}: {who}, warming up", row.name));
-            runners.push((who, warm_up(rig, &row, who, effort).await.map(|()| Vec::new())));
+            progress.show(format!("{}: {implementation}, warming up", row.name));
+            runners.push((
+                implementation,
+                warm_up(harness, &row, implementation, effort).await.map(|()| Vec::new()),
+            ));
         }
     }
     for round in 1..=effort.rounds {
-        for (who, record) in &mut runners {
+        for (implementation, record) in &mut runners {
             let Ok(samples) = record else { continue };
             if samples.iter().map(|sample| sample.elapsed.wall).sum::<Duration>() > effort.enough {
                 continue;
             }
-            progress.show(format!("{}: {who}, round {round} of {}", row.name, effort.rounds));
-            match trial(rig, &row, *who, Pace { length: effort.trial, warming_up: false }).await {
+            progress.show(format!("{}: {implementation}, round {round} of {}", row.name, effort.rounds));
+            match trial(
+                harness,
+                &row,
+                *implementation,
+                TrialOptions { length: effort.trial, warming_up: false },
+            )
+            .await
+            {
                 Ok(sample) => samples.push(sample),
                 Err(error) => *record = Err(error),
             }
@@ -199,20 +209,29 @@ pub(crate) async fn measure(
         let step = runners.len().min(1);
         runners.rotate_left(step);
     }
-    for (who, record) in runners {
+    for (implementation, record) in runners {
         let score =
             record.and_then(|samples| Score::of(&samples, row.metric).context("nothing was measured"));
-        standings
-            .insert(who, score.map_or_else(|why| Standing::Failed(format!("{why:#}")), Standing::Scored));
+        measurements.insert(
+            implementation,
+            score.map_or_else(|why| Measurement::Failed(format!("{why:#}")), Measurement::Scored),
+        );
     }
-    Outcome { row, standings }
+    Outcome { row, measurements }
 }
 
 /// Runs untimed trials: one, or as many as a JIT compiler needs to settle.
-async fn warm_up(rig: &mut Rig, row: &Row, who: Who, effort: Effort) -> Result<()> {
+async fn warm_up(
+    harness: &mut Harness,
+    row: &Row,
+    implementation: Implementation,
+    effort: Effort,
+) -> Result<()> {
     let started = Instant::now();
     while started.elapsed() < effort.warm_up {
-        let sample = trial(rig, row, who, Pace { length: effort.trial, warming_up: true }).await?;
+        let sample =
+            trial(harness, row, implementation, TrialOptions { length: effort.trial, warming_up: true })
+                .await?;
         let compiling = Duration::from_millis(sample.report.compiling_millis);
         if compiling <= sample.elapsed.wall.mul_f64(WARM_COMPILING_SHARE) {
             break;
@@ -221,8 +240,14 @@ async fn warm_up(rig: &mut Rig, row: &Row, who: Who, effort: Effort) -> Result<(
     Ok(())
 }
 
-async fn trial(rig: &mut Rig, row: &Row, who: Who, pace: Pace) -> Result<Sample> {
-    let sample = tokio::time::timeout(TRIAL_TIMEOUT, row.contest.trial(rig, who, pace)).await;
+async fn trial(
+    harness: &mut Harness,
+    row: &Row,
+    implementation: Implementation,
+    options: TrialOptions,
+) -> Result<Sample> {
+    let sample =
+        tokio::time::timeout(TRIAL_TIMEOUT, row.scenario.trial(harness, implementation, options)).await;
     let sample = sample.with_context(|| format!("no result within {TRIAL_TIMEOUT:?}"))??;
     ensure!(sample.report.operations > 0, "it did nothing");
     Ok(sample)

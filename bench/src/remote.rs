@@ -8,7 +8,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use zk_testserver::{JavaProcess, JavaProgram};
 
-use crate::contestant::Who;
+use crate::implementation::Implementation;
 use crate::job::{Job, Report};
 
 const CURATOR_WORKER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/java/CuratorWorker.java");
@@ -21,13 +21,13 @@ pub(crate) enum Remote {
 }
 
 impl Remote {
-    pub(crate) async fn start(who: Who) -> Result<Self> {
-        if who == Who::Curator {
+    pub(crate) async fn start(implementation: Implementation) -> Result<Self> {
+        if implementation == Implementation::Curator {
             let program = JavaProgram::compile(CURATOR_WORKER).await?.stock_jit();
             return Ok(Self::Java(program.spawn([""; 0])?));
         }
         let mut command = Command::new(env::current_exe()?);
-        command.arg("--worker").arg(who.to_string());
+        command.arg("--worker").arg(implementation.to_string());
         let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
         let (input, output) = process.stdin.take().zip(process.stdout.take()).context("no pipes")?;
         Ok(Self::Rust { process, input, output: BufReader::new(output).lines() })

@@ -2,17 +2,17 @@
 
 use anyhow::{Result, ensure};
 
-use crate::contest::{Clients, Contest, Link};
-use crate::contestant::Who;
+use crate::goal::Baseline::{self, BestPeer};
 use crate::goal::Goal::{self, Cpu, Growth, Heap, HeapGrowth, Speed};
-use crate::goal::Rival::{self, BestPeer};
+use crate::implementation::Implementation;
 use crate::job::{Lock, Runtime, Work};
+use crate::scenario::{Clients, Link, Scenario};
 use crate::tree::Shape;
 use Metric::{Latency, Rate, Time};
 
-const CURATOR: Rival = Rival::The(Who::Curator);
-const APACHE: Rival = Rival::The(Who::Apache);
-const FLOOR: Rival = Rival::The(Who::Floor);
+const CURATOR: Baseline = Baseline::The(Implementation::Curator);
+const APACHE: Baseline = Baseline::The(Implementation::Apache);
+const FLOOR: Baseline = Baseline::The(Implementation::Floor);
 /// At most 10% more time than the floor.
 const NEAR_FLOOR: Goal = Speed(0.91, FLOOR);
 const NO_PEER_AHEAD: Goal = Speed(1.0, BestPeer);
@@ -69,7 +69,7 @@ pub(crate) struct Row {
     pub(crate) name: String,
     pub(crate) title: String,
     pub(crate) metric: Metric,
-    pub(crate) contest: Contest,
+    pub(crate) scenario: Scenario,
     pub(crate) goals: Vec<Goal>,
 }
 
@@ -113,7 +113,7 @@ impl Clients {
     }
 }
 
-impl From<Clients> for Contest {
+impl From<Clients> for Scenario {
     fn from(clients: Clients) -> Self {
         Self::Clients(clients)
     }
@@ -146,7 +146,7 @@ impl Table {
         self.add("read-one", "One read at a time", Latency,
             self.requests(1, 0, 100), &[NEAR_FLOOR, Cpu(1.0, BestPeer)]);
         self.add("writes", "256 writes in flight", Rate,
-            self.requests(256, 10, 100), &[Speed(0.9, FLOOR), Cpu(0.5, Rival::The(Who::ZookeeperClient))]);
+            self.requests(256, 10, 100), &[Speed(0.9, FLOOR), Cpu(0.5, Baseline::The(Implementation::ZookeeperClient))]);
         self.add("lock-free", "Free lock, acquire, delayed", Latency,
             free(Lock::Mutex), &[Speed(2.0, CURATOR), NEAR_FLOOR]);
         self.add("lock-new-path", "Free lock on a new path, acquire, delayed", Latency,
@@ -248,24 +248,31 @@ impl Table {
     fn tools(&mut self) {
         self.group = Group::Tools;
         self.add("server-start", "Server: start, connect and first reply", Time,
-            Contest::ServerStart, &[Speed(50.0, APACHE)]);
+            Scenario::ServerStart, &[Speed(50.0, APACHE)]);
         self.add("server-reads", "Server: reads, 256 in flight", Rate,
-            Contest::ServerRate(self.requests(256, 0, 100)), &[Speed(2.0, APACHE)]);
+            Scenario::ServerRate(self.requests(256, 0, 100)), &[Speed(2.0, APACHE)]);
         self.add("server-writes", "Server: writes, 256 in flight", Rate,
-            Contest::ServerRate(self.requests(256, 10, 100)), &[Speed(2.0, APACHE)]);
+            Scenario::ServerRate(self.requests(256, 10, 100)), &[Speed(2.0, APACHE)]);
         let populate = Work::Populate { sessions: self.size(1_000), nodes: self.size(1_000_000) };
         self.add("server-scale", "Server: 1,000 sessions create 1,000,000 nodes", Time,
-            Contest::ServerScale(clients(populate)), &[Speed(1.0, APACHE)]);
+            Scenario::ServerScale(clients(populate)), &[Speed(1.0, APACHE)]);
         self.add("cli-get", "Command: one `get`, from start to exit", Time,
-            Contest::OneShotGet, &[Speed(20.0, APACHE)]);
+            Scenario::OneShotGet, &[Speed(20.0, APACHE)]);
     }
 }
 
 impl Table {
-    fn add(&mut self, name: &str, title: &str, metric: Metric, contest: impl Into<Contest>, goals: &[Goal]) {
-        let (name, title, contest, goals) =
-            (name.to_owned(), title.to_owned(), contest.into(), goals.to_vec());
-        self.rows.push(Row { group: self.group, name, title, metric, contest, goals });
+    fn add(
+        &mut self,
+        name: &str,
+        title: &str,
+        metric: Metric,
+        scenario: impl Into<Scenario>,
+        goals: &[Goal],
+    ) {
+        let (name, title, scenario, goals) =
+            (name.to_owned(), title.to_owned(), scenario.into(), goals.to_vec());
+        self.rows.push(Row { group: self.group, name, title, metric, scenario, goals });
     }
 
     fn size(&self, full: usize) -> usize {

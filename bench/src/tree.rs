@@ -51,7 +51,7 @@ pub(crate) fn spread(nodes: usize, count: usize) -> impl Iterator<Item = usize> 
 
 /// What the server holds.
 #[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Survey {
+pub(crate) struct Contents {
     pub(crate) digest: u64,
     pub(crate) writes: usize,
 }
@@ -61,21 +61,21 @@ pub(crate) struct Tree {
     pub(crate) shape: Shape,
     pub(crate) root: String,
     pub(crate) paths: Vec<String>,
-    pub(crate) survey: Survey,
+    pub(crate) contents: Contents,
     client: Client,
     filler: u8,
 }
 
 impl Tree {
     /// Creates the nodes below `root`, which exists.
-    pub(crate) async fn plant(client: &Client, root: String, shape: Shape) -> Result<Self> {
+    pub(crate) async fn create(client: &Client, root: String, shape: Shape) -> Result<Self> {
         let mut paths: Vec<String> = Vec::with_capacity(shape.nodes);
         for node in 0..shape.nodes {
             let parent = (node / shape.fanout).checked_sub(1).map_or(&root, |parent| &paths[parent]);
             paths.push(format!("{parent}/n{node}"));
         }
         let mut tree =
-            Self { shape, root, paths, survey: Survey::default(), client: client.clone(), filler: 0 };
+            Self { shape, root, paths, contents: Contents::default(), client: client.clone(), filler: 0 };
         tree.write((0..shape.nodes).collect(), true).await?;
         Ok(tree)
     }
@@ -96,19 +96,19 @@ impl Tree {
             filled.commit()
         });
         stream::iter(commits).buffered(TRANSACTIONS_IN_FLIGHT).try_for_each(async |_| Ok(())).await?;
-        self.resurvey().await
+        self.read_back().await
     }
 
-    pub(crate) async fn resurvey(&mut self) -> Result<()> {
-        let mut survey = Survey::default();
+    pub(crate) async fn read_back(&mut self) -> Result<()> {
+        let mut contents = Contents::default();
         let found = self.client.get_data().for_paths(&self.paths).await?;
         for (node, (path, found)) in self.paths.iter().zip(found).enumerate() {
             let found = found?;
             check_value(node, self.shape.value_size, &found.data)?;
-            survey.digest += digest(path, &found.data);
-            survey.writes += found.stat.version as usize;
+            contents.digest += digest(path, &found.data);
+            contents.writes += found.stat.version as usize;
         }
-        self.survey = survey;
+        self.contents = contents;
         Ok(())
     }
 }

@@ -1,7 +1,7 @@
 //! A bar for each main row: our speed as a multiple of the fastest peer's, on a logarithmic axis.
 
 use super::format::number;
-use crate::goal::Rival;
+use crate::goal::Baseline;
 use crate::measure::Outcome;
 use crate::rows::Group;
 
@@ -16,7 +16,7 @@ pub(crate) fn chart(outcomes: &[Outcome]) -> String {
     let main = outcomes.iter().filter(|outcome| outcome.row.group == Group::Main);
     let bars: Vec<_> = main
         .filter_map(|outcome| {
-            Some((&outcome.row.title, Rival::BestPeer.ratio(outcome, |score| Some(score.cost))?))
+            Some((&outcome.row.title, Baseline::BestPeer.ratio(outcome, |score| Some(score.cost))?))
         })
         .collect();
     let ratios = bars.iter().map(|(_, (_, ratio))| *ratio);

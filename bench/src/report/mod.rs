@@ -10,8 +10,8 @@ pub(crate) use chart::chart;
 use format::{duration, figure, number, table};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::contestant::Who;
-use crate::measure::{Outcome, Standing};
+use crate::implementation::Implementation;
+use crate::measure::{Measurement, Outcome};
 use crate::rows::{Metric, Row};
 
 /// A bar on a terminal, and everywhere each row's figures as soon as they are known.
@@ -36,7 +36,10 @@ impl Progress {
         self.0.inc(1);
         let Row { name, title, .. } = &outcome.row;
         if quick {
-            let checked = outcome.standings.keys().filter(|who| outcome.score(**who).is_some());
+            let checked = outcome
+                .measurements
+                .keys()
+                .filter(|implementation| outcome.score(**implementation).is_some());
             self.print(&format!("{name:24} right: {}", join(checked, ", ")));
         } else {
             let seconds = self.0.elapsed().as_secs();
@@ -58,11 +61,11 @@ pub(crate) fn listing(rows: &[Row]) -> String {
     table(&["Group", "Row", "Work"], lines)
 }
 
-fn cell(standing: &Standing, metric: Metric) -> String {
-    match standing {
-        Standing::Scored(score) => figure(metric, score, score.cost),
-        Standing::Cannot(_) => "cannot".to_owned(),
-        Standing::Failed(_) => "failed".to_owned(),
+fn cell(measurement: &Measurement, metric: Metric) -> String {
+    match measurement {
+        Measurement::Scored(score) => figure(metric, score, score.cost),
+        Measurement::Cannot(_) => "cannot".to_owned(),
+        Measurement::Failed(_) => "failed".to_owned(),
     }
 }
 
@@ -76,16 +79,16 @@ pub(crate) fn summary(outcomes: &[Outcome], quick: bool) -> String {
         );
     }
     for group in outcomes.chunk_by(|left, right| left.row.group == right.row.group) {
-        let columns: BTreeSet<Who> =
-            group.iter().flat_map(|outcome| outcome.standings.keys().copied()).collect();
+        let columns: BTreeSet<Implementation> =
+            group.iter().flat_map(|outcome| outcome.measurements.keys().copied()).collect();
         let mut header = vec!["Work".to_owned()];
-        header.extend(columns.iter().map(Who::to_string));
+        header.extend(columns.iter().map(Implementation::to_string));
         header.push("Ours against the goal".to_owned());
         let lines = group.iter().map(|outcome| {
             let mut line = vec![outcome.row.title.clone()];
-            let standings = columns.iter().map(|who| outcome.standings.get(who));
+            let measurements = columns.iter().map(|implementation| outcome.measurements.get(implementation));
             line.extend(
-                standings.map(|found| found.map(|it| cell(it, outcome.row.metric)).unwrap_or_default()),
+                measurements.map(|found| found.map(|it| cell(it, outcome.row.metric)).unwrap_or_default()),
             );
             let verdicts = outcome.row.goals.iter().filter_map(|goal| goal.judge(outcome, outcomes));
             let verdicts =
@@ -100,28 +103,29 @@ pub(crate) fn summary(outcomes: &[Outcome], quick: bool) -> String {
 }
 
 fn gaps(outcomes: &[Outcome]) -> Option<String> {
-    let mut reasons = BTreeMap::<Who, BTreeSet<&str>>::new();
-    for (who, standing) in outcomes.iter().flat_map(|outcome| &outcome.standings) {
-        if let Standing::Cannot(why) = standing {
-            reasons.entry(*who).or_default().insert(why);
+    let mut reasons = BTreeMap::<Implementation, BTreeSet<&str>>::new();
+    for (implementation, measurement) in outcomes.iter().flat_map(|outcome| &outcome.measurements) {
+        if let Measurement::Cannot(why) = measurement {
+            reasons.entry(*implementation).or_default().insert(why);
         }
     }
-    let lines =
-        reasons.iter().map(|(who, reasons)| format!("- Where {who} cannot: {}.\n", join(reasons, "; ")));
+    let lines = reasons.iter().map(|(implementation, reasons)| {
+        format!("- Where {implementation} cannot: {}.\n", join(reasons, "; "))
+    });
     (!reasons.is_empty()).then(|| lines.collect())
 }
 
 const DETAILS: [&str; 7] =
-    ["Contestant", "Median", "Worst to best", "Trials", "p99", "CPU each", "Heap each"];
+    ["Implementation", "Median", "Worst to best", "Trials", "p99", "CPU each", "Heap each"];
 
 fn detail_lines(outcome: &Outcome) -> impl Iterator<Item = Vec<String>> {
     let metric = outcome.row.metric;
-    outcome.standings.keys().filter_map(move |&who| {
-        let score = outcome.score(who)?;
+    outcome.measurements.keys().filter_map(move |&implementation| {
+        let score = outcome.score(implementation)?;
         let [median, worst, best] =
             [score.cost, score.highest_cost, score.lowest_cost].map(|cost| figure(metric, score, cost));
         Some(vec![
-            who.to_string(),
+            implementation.to_string(),
             median,
             format!("{worst} to {best}"),
             score.trials.to_string(),
@@ -132,7 +136,7 @@ fn detail_lines(outcome: &Outcome) -> impl Iterator<Item = Vec<String>> {
     })
 }
 
-/// Every figure of every contestant.
+/// Every figure of every implementation.
 pub(crate) fn details(outcomes: &[Outcome]) -> String {
     let lines = outcomes.iter().flat_map(|outcome| {
         detail_lines(outcome).map(|line| [vec![format!("`{}`", outcome.row.name)], line].concat())

@@ -1,4 +1,4 @@
-//! A contestant's process: it takes jobs from standard input, as [`crate::job`] describes.
+//! An implementation's process: it takes jobs from standard input, as [`crate::job`] describes.
 
 mod floor;
 mod locks;
@@ -18,10 +18,10 @@ use futures::future::{BoxFuture, try_join_all};
 use futures::stream::{self, BoxStream};
 use tokio::runtime;
 
-use crate::contestant::Who;
+use crate::implementation::Implementation;
 use crate::job::{Job, Lock, Report, Runtime, Work};
 
-/// A client library, used as its documentation recommends. What it lacks is listed in [`Who::cannot`].
+/// A client library, used as its documentation recommends. What it lacks is listed in [`Implementation::cannot`].
 trait Library: Clone + Send + Sync + 'static {
     type Value: AsRef<[u8]> + Send;
 
@@ -51,7 +51,7 @@ trait Library: Clone + Send + Sync + 'static {
     }
 
     /// A cache that has loaded.
-    fn cache(&self, _root: &str) -> impl Task<Box<dyn Mirror>> {
+    fn cache(&self, _root: &str) -> impl Task<Box<dyn LoadedCache>> {
         async { bail!("no cache") }
     }
 
@@ -93,7 +93,7 @@ impl Held {
     }
 }
 
-trait Mirror: Send + Sync {
+trait LoadedCache: Send + Sync {
     /// An item for each change of a node's value from now on. Without one, the row fails.
     fn changes(&self) -> BoxFuture<'_, BoxStream<'static, ()>> {
         Box::pin(async { stream::empty().boxed() })
@@ -112,19 +112,19 @@ trait Service: Send + Sync {
 }
 
 /// Serves until standard input ends. A failure is said to the harness, which then ends this process.
-pub(crate) fn serve(who: Who) -> Result<()> {
+pub(crate) fn serve(implementation: Implementation) -> Result<()> {
     loop {
         let line = next_order()?;
         if line.is_empty() {
             return Ok(());
         }
         let job: Job = serde_json::from_str(&line)?;
-        let report = match who {
-            Who::Ours => on_runtime::<zk_client::Client>(job),
-            Who::ZookeeperClient => on_runtime::<::zookeeper_client::Client>(job),
-            Who::ZookeeperAsync => on_runtime::<Arc<::zookeeper_async::ZooKeeper>>(job),
-            Who::Floor => floor::run(&job),
-            Who::Curator | Who::Apache => bail!("{who} is no Rust library"),
+        let report = match implementation {
+            Implementation::Ours => on_runtime::<zk_client::Client>(job),
+            Implementation::ZookeeperClient => on_runtime::<::zookeeper_client::Client>(job),
+            Implementation::ZookeeperAsync => on_runtime::<Arc<::zookeeper_async::ZooKeeper>>(job),
+            Implementation::Floor => floor::run(&job),
+            Implementation::Curator | Implementation::Apache => bail!("{implementation} is no Rust library"),
         };
         match report {
             Ok(report) => println!("{}", serde_json::to_string(&report)?),

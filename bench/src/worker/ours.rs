@@ -11,9 +11,9 @@ use zk_recipes::{
     LeaderLatch, LockGuard, Registration, ServiceDiscovery, ServiceInstance, ServiceProvider,
 };
 
-use super::{Held, Later, Library, Mirror, Service};
+use super::{Held, Later, Library, LoadedCache, Service};
 use crate::job::{Job, Lock, MULTI_LOCK_PATHS, SEMAPHORE_LEASES};
-use crate::site;
+use crate::target;
 use crate::tree::digest;
 
 const SERVICE: &str = "web";
@@ -22,7 +22,7 @@ impl Library for Client {
     type Value = Bytes;
 
     async fn connect(job: &Job) -> Result<Self> {
-        site::connect(&job.address, job.tls.as_deref()).await
+        target::connect(&job.address, job.tls.as_deref()).await
     }
 
     async fn close(self) -> Result<()> {
@@ -78,7 +78,7 @@ impl Library for Client {
         Ok(self.delete().deleting_children_if_needed().for_path(path).await?)
     }
 
-    async fn cache(&self, root: &str) -> Result<Box<dyn Mirror>> {
+    async fn cache(&self, root: &str) -> Result<Box<dyn LoadedCache>> {
         Ok(Box::new(Cache::builder(self, root).start().await?))
     }
 
@@ -122,7 +122,7 @@ where
     Held { place: None, release: Box::pin(async { Ok(guard.release().await?) }) }
 }
 
-impl Mirror for Cache {
+impl LoadedCache for Cache {
     fn changes(&self) -> BoxFuture<'_, BoxStream<'static, ()>> {
         Box::pin(async {
             let mut events = self.subscribe();

@@ -11,7 +11,7 @@ use zookeeper_async::recipes::distributed_queue::DistributedQueue;
 use zookeeper_async::recipes::shared_lock;
 use zookeeper_async::{ZooKeeper, ZooKeeperExt};
 
-use super::{Held, Library, Mirror};
+use super::{Held, Library, LoadedCache};
 use crate::job::{Job, Lock};
 use crate::tree::digest;
 
@@ -54,7 +54,7 @@ impl Library for Arc<ZooKeeper> {
         Ok(self.delete_recursive(path).await?)
     }
 
-    async fn cache(&self, root: &str) -> Result<Box<dyn Mirror>> {
+    async fn cache(&self, root: &str) -> Result<Box<dyn LoadedCache>> {
         let mut cache = PathChildrenCache::new(self.clone(), root).await?;
         let loaded = Arc::new(Notify::new());
         let announce = loaded.clone();
@@ -87,7 +87,7 @@ impl Library for Arc<ZooKeeper> {
     }
 }
 
-impl Mirror for PathChildrenCache {
+impl LoadedCache for PathChildrenCache {
     fn digest(&self) -> BoxFuture<'_, u64> {
         Box::pin(async {
             self.get_current_data().await.iter().map(|(path, node)| digest(path, &node.0)).sum()

@@ -3,13 +3,13 @@
 use anyhow::{Result, ensure};
 use zk_client::Client;
 
-use super::Pace;
-use crate::contestant::Who;
+use super::TrialOptions;
+use crate::harness::{Harness, Workers};
+use crate::implementation::Implementation;
 use crate::job::{Job, Report, Runtime, Work};
 use crate::measure::{Sample, timed};
 use crate::relay::Relay;
-use crate::rig::{Rig, Workers};
-use crate::site::Site;
+use crate::target::Target;
 use crate::tree::{Shape, Tree};
 
 const EMPTY_FOLDER: Shape = Shape { nodes: 0, fanout: 1, value_size: 100 };
@@ -30,30 +30,40 @@ pub(crate) struct Clients {
 }
 
 /// Where a trial takes place.
-pub(super) struct Stage<'a> {
+pub(super) struct Environment<'a> {
     pub(super) workers: &'a mut Workers,
-    pub(super) site: &'a mut Site,
-    /// What stands between the worker and the site.
+    pub(super) target: &'a mut Target,
+    /// What stands between the worker and the target.
     pub(super) relay: Option<&'a Relay>,
     /// The process whose CPU time counts, if it is not the worker.
     pub(super) measured: Option<u32>,
 }
 
 impl Clients {
-    pub(super) async fn trial(&self, rig: &mut Rig, who: Who, pace: Pace) -> Result<Sample> {
-        if self.link == Link::Tls && rig.secure.is_none() {
-            rig.start_secure().await?;
+    pub(super) async fn trial(
+        &self,
+        harness: &mut Harness,
+        implementation: Implementation,
+        options: TrialOptions,
+    ) -> Result<Sample> {
+        if self.link == Link::Tls && harness.secure.is_none() {
+            harness.start_secure().await?;
         }
-        let site = match &mut rig.secure {
-            Some(secure) if self.link == Link::Tls => &mut secure.site,
-            _ => &mut rig.site,
+        let target = match &mut harness.secure {
+            Some(secure) if self.link == Link::Tls => &mut secure.target,
+            _ => &mut harness.target,
         };
         let relay = match self.link {
-            _ if self.outage().is_some() => Some(&rig.faulty),
-            Link::Delayed if !pace.warming_up => Some(&rig.delayed),
+            _ if self.outage().is_some() => Some(&harness.faulty),
+            Link::Delayed if !options.warming_up => Some(&harness.delayed),
             _ => None,
         };
-        self.run(Stage { workers: &mut rig.workers, site, relay, measured: None }, who, pace).await
+        self.run(
+            Environment { workers: &mut harness.workers, target, relay, measured: None },
+            implementation,
+            options,
+        )
+        .await
     }
 
     /// How many nodes change while the worker is held up, and whether its connection is cut too.
@@ -65,21 +75,26 @@ impl Clients {
         }
     }
 
-    pub(super) async fn run(&self, stage: Stage<'_>, who: Who, pace: Pace) -> Result<Sample> {
-        let Stage { workers, site, relay, measured } = stage;
-        let mut tree = site.take_tree(self.tree.unwrap_or(EMPTY_FOLDER)).await?;
+    pub(super) async fn run(
+        &self,
+        environment: Environment<'_>,
+        implementation: Implementation,
+        options: TrialOptions,
+    ) -> Result<Sample> {
+        let Environment { workers, target, relay, measured } = environment;
+        let mut tree = target.take_tree(self.tree.unwrap_or(EMPTY_FOLDER)).await?;
         let job = Job {
             work: self.work.clone(),
-            address: relay.map_or_else(|| site.address.clone(), |relay| relay.address.to_string()),
-            tls: site.tls.clone(),
+            address: relay.map_or_else(|| target.address.clone(), |relay| relay.address.to_string()),
+            tls: target.tls.clone(),
             runtime: self.runtime,
             root: tree.root.clone(),
             paths: if self.work.needs_paths() { tree.paths.clone() } else { Vec::new() },
             value_size: tree.shape.value_size,
-            millis: pace.length.as_millis() as u64,
-            warming_up: pace.warming_up,
+            millis: options.length.as_millis() as u64,
+            warming_up: options.warming_up,
         };
-        let mut worker = workers.take(who).await?;
+        let mut worker = workers.take(implementation).await?;
         worker.prepare(&job).await?;
         let mut hold = None;
         if let Some(((changes, cut), relay)) = self.outage().zip(relay) {
@@ -96,9 +111,9 @@ impl Clients {
             worker.go().await
         })
         .await?;
-        self.check_server(&site.client, &tree).await?;
+        self.check_server(&target.client, &tree).await?;
         let mut report = worker.report().await?;
-        workers.put_back(who, worker);
+        workers.put_back(implementation, worker);
 
         check_report(&report, &mut tree).await?;
         if matches!(self.work, Work::CacheLoad | Work::DeleteTree)
@@ -107,7 +122,7 @@ impl Clients {
             report.operations = tree.shape.nodes;
         }
         if !matches!(self.work, Work::DeleteTree) {
-            site.put_back(tree);
+            target.put_back(tree);
         }
         Ok(Sample { elapsed, report })
     }
@@ -135,12 +150,12 @@ impl Clients {
 
 async fn check_report(report: &Report, tree: &mut Tree) -> Result<()> {
     if report.writes > 0 {
-        let before = tree.survey.writes;
-        tree.resurvey().await?;
-        let applied = tree.survey.writes - before;
+        let before = tree.contents.writes;
+        tree.read_back().await?;
+        let applied = tree.contents.writes - before;
         ensure!(applied == report.writes, "{} writes succeeded, but {applied} were applied", report.writes);
     }
-    let is_in_step = report.digest.is_none_or(|digest| digest == tree.survey.digest);
-    ensure!(is_in_step, "the cache differs from the server's tree");
+    let is_in_sync = report.digest.is_none_or(|digest| digest == tree.contents.digest);
+    ensure!(is_in_sync, "the cache differs from the server's tree");
     Ok(())
 }

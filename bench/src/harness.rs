@@ -9,13 +9,13 @@ use tempfile::NamedTempFile;
 use zk_proto::Request;
 use zk_testserver::{ApacheBuilder, ApacheServer};
 
-use crate::contestant::Who;
+use crate::implementation::Implementation;
 use crate::measure::percentile;
 use crate::platform;
 use crate::relay::Relay;
 use crate::remote::Remote;
-use crate::site::Site;
 use crate::socket::Socket;
+use crate::target::Target;
 
 const DELAY: Duration = Duration::from_millis(1);
 const SERVER_WARM_UP: Duration = Duration::from_secs(5);
@@ -36,26 +36,26 @@ pub(crate) fn apache() -> ApacheBuilder {
 
 /// The workers that are between jobs. They live on, so that the JVM stays warm.
 #[derive(Debug, Default)]
-pub(crate) struct Workers(BTreeMap<Who, Remote>);
+pub(crate) struct Workers(BTreeMap<Implementation, Remote>);
 
 impl Workers {
     /// A worker that fails is not put back, and so is replaced.
-    pub(crate) async fn take(&mut self, who: Who) -> Result<Remote> {
-        match self.0.remove(&who) {
+    pub(crate) async fn take(&mut self, implementation: Implementation) -> Result<Remote> {
+        match self.0.remove(&implementation) {
             Some(worker) => Ok(worker),
-            None => Remote::start(who).await,
+            None => Remote::start(implementation).await,
         }
     }
 
-    pub(crate) fn put_back(&mut self, who: Who, worker: Remote) {
-        self.0.insert(who, worker);
+    pub(crate) fn put_back(&mut self, implementation: Implementation, worker: Remote) {
+        self.0.insert(implementation, worker);
     }
 }
 
 #[derive(Debug)]
-pub(crate) struct Rig {
+pub(crate) struct Harness {
     pub(crate) workers: Workers,
-    pub(crate) site: Site,
+    pub(crate) target: Target,
     pub(crate) delayed: Relay,
     /// Adds no delay, and is held up and cut.
     pub(crate) faulty: Relay,
@@ -67,20 +67,20 @@ pub(crate) struct Rig {
 /// A second server, since TLS would move the plain port to Netty too.
 #[derive(Debug)]
 pub(crate) struct Secure {
-    pub(crate) site: Site,
+    pub(crate) target: Target,
     _server: ApacheServer,
     _identity: NamedTempFile,
 }
 
-impl Rig {
+impl Harness {
     pub(crate) async fn start(quick: bool) -> Result<Self> {
         let server_warm_up = if quick { Duration::ZERO } else { SERVER_WARM_UP };
         let server = apache().start().await?;
-        let site = Site::connect(server.connect_string(), None).await?;
-        site.warm_up(server_warm_up).await?;
+        let target = Target::connect(server.connect_string(), None).await?;
+        target.warm_up(server_warm_up).await?;
         Ok(Self {
             workers: Workers::default(),
-            site,
+            target,
             delayed: Relay::start(server.address(), DELAY)?,
             faulty: Relay::start(server.address(), Duration::ZERO)?,
             server,
@@ -96,9 +96,9 @@ impl Rig {
         fs::write(&identity, &pem)?;
         let server = apache().tls(pem, made.cert.pem()).start().await?;
         let address = server.secure_address().context("the server has no TLS port")?;
-        let site = Site::connect(address.to_string(), Some(identity.path().to_owned())).await?;
-        site.warm_up(self.server_warm_up).await?;
-        self.secure = Some(Secure { site, _server: server, _identity: identity });
+        let target = Target::connect(address.to_string(), Some(identity.path().to_owned())).await?;
+        target.warm_up(self.server_warm_up).await?;
+        self.secure = Some(Secure { target, _server: server, _identity: identity });
         Ok(())
     }
 

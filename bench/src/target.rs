@@ -21,7 +21,7 @@ pub(crate) async fn connect(address: &str, tls: Option<&Path>) -> Result<Client>
 }
 
 #[derive(Debug)]
-pub(crate) struct Site {
+pub(crate) struct Target {
     pub(crate) address: String,
     pub(crate) tls: Option<PathBuf>,
     /// The harness's own, for setting up and checking.
@@ -30,13 +30,13 @@ pub(crate) struct Site {
     folders: usize,
 }
 
-impl Site {
+impl Target {
     pub(crate) async fn connect(address: String, tls: Option<PathBuf>) -> Result<Self> {
         let client = connect(&address, tls.as_deref()).await?;
         Ok(Self { address, tls, client, tree: None, folders: 0 })
     }
 
-    /// Has the server's JIT compiler see each common request, so that the first contestant is not the slowest.
+    /// Has the server's JIT compiler see each common request, so that the first implementation is not the slowest.
     pub(crate) async fn warm_up(&self, length: Duration) -> Result<()> {
         let (client, started) = (&self.client, Instant::now());
         let tasks = (0..WARM_UP_TASKS).map(async |_| {
@@ -68,7 +68,7 @@ impl Site {
         }
         self.folders += 1;
         let root = self.client.create().for_path(format!("/b{:04}", self.folders), "").await?.path;
-        Tree::plant(&self.client, root, shape).await.context("cannot create the row's nodes")
+        Tree::create(&self.client, root, shape).await.context("cannot create the row's nodes")
     }
 
     pub(crate) fn put_back(&mut self, tree: Tree) {

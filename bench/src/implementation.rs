@@ -1,4 +1,4 @@
-//! Who takes part, and what each cannot do.
+//! The implementations that are measured, and what each cannot do.
 
 use std::fmt;
 
@@ -12,7 +12,7 @@ const CURATOR_CACHE_LIMIT: usize = 65_000;
 const ZOOKEEPER_CLIENT_WATCH_LIMIT: usize = 7_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
-pub(crate) enum Who {
+pub(crate) enum Implementation {
     /// This project's client, test server or command.
     Ours,
     Curator,
@@ -24,7 +24,7 @@ pub(crate) enum Who {
     Floor,
 }
 
-impl Who {
+impl Implementation {
     pub(crate) fn is_peer(self) -> bool {
         !matches!(self, Self::Ours | Self::Floor)
     }
@@ -74,7 +74,7 @@ impl Who {
     }
 }
 
-impl fmt::Display for Who {
+impl fmt::Display for Implementation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Ours => "ours",

@@ -6,24 +6,26 @@ use std::process::Stdio;
 use anyhow::{Context, Result, ensure};
 use tokio::process::Command;
 
-use crate::contestant::Who;
+use crate::harness::Harness;
+use crate::implementation::Implementation;
 use crate::job::Report;
 use crate::measure::{Sample, timed};
-use crate::rig::Rig;
 
 const DEBIAN_ZKCLI: &str = "/usr/share/zookeeper/bin/zkCli.sh";
 const PATH: &str = "/one-shot";
 const VALUE: &str = "a value for the command to print";
 
-pub(super) async fn get(rig: &Rig, who: Who) -> Result<Sample> {
-    rig.site.client.create().or_set_data().for_path(PATH, VALUE).await?;
-    let program = match who {
-        Who::Ours => env::current_exe()?.with_file_name("zk").with_extension(env::consts::EXE_EXTENSION),
+pub(super) async fn get(harness: &Harness, implementation: Implementation) -> Result<Sample> {
+    harness.target.client.create().or_set_data().for_path(PATH, VALUE).await?;
+    let program = match implementation {
+        Implementation::Ours => {
+            env::current_exe()?.with_file_name("zk").with_extension(env::consts::EXE_EXTENSION)
+        }
         _ => env::var_os("ZKCLI").unwrap_or(DEBIAN_ZKCLI.into()).into(),
     };
     let mut command = Command::new(&program);
     command
-        .args(["-server", &rig.server.connect_string(), "get", PATH])
+        .args(["-server", &harness.server.connect_string(), "get", PATH])
         .stdin(Stdio::null())
         .kill_on_drop(true);
     let run = async { command.output().await.with_context(|| format!("cannot run {program:?}")) };
