@@ -8,10 +8,13 @@ import java.nio.charset.StandardCharsets;
 import java.util.*;
 import java.util.concurrent.*;
 import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.concurrent.atomic.AtomicInteger;
 import java.util.stream.IntStream;
 import java.util.zip.CRC32;
 import org.apache.curator.framework.CuratorFramework;
 import org.apache.curator.framework.CuratorFrameworkFactory;
+import org.apache.curator.framework.api.CuratorEvent;
+import org.apache.curator.framework.recipes.atomic.DistributedAtomicLong;
 import org.apache.curator.framework.recipes.cache.*;
 import org.apache.curator.framework.recipes.leader.LeaderLatch;
 import org.apache.curator.framework.recipes.locks.*;
@@ -19,6 +22,7 @@ import org.apache.curator.framework.recipes.queue.*;
 import org.apache.curator.framework.state.ConnectionState;
 import org.apache.curator.retry.ExponentialBackoffRetry;
 import org.apache.curator.x.discovery.*;
+import org.apache.zookeeper.KeeperException;
 import org.apache.zookeeper.Op;
 import org.apache.zookeeper.OpResult;
 import org.apache.zookeeper.Watcher;
@@ -32,6 +36,9 @@ public final class CuratorWorker {
     static final ExecutorService THREADS = Executors.newCachedThreadPool();
     static final int SEMAPHORE_LEASES = 4, MULTI_LOCK_PATHS = 8;
     static final int SETTLING_MILLIS = 5, STRIDE = 7919, ROUNDS_OF_PICKS = 100;
+    static final int CREATES_IN_FLIGHT = 256, FAILING_SHARE = 20, SMALL_READS = 10;
+    static final int READ_INTERVAL_MILLIS = 250, BLOCKED_READ_MILLIS = 1000;
+    static final int CONSUMERS_START_MILLIS = 1000, ITEM_INTERVAL_MILLIS = 40;
 
     interface Action { void run() throws Exception; }
 
@@ -41,11 +48,12 @@ public final class CuratorWorker {
     final String root;
     final String[] paths;
     final int valueSize;
-    final List<CuratorFramework> clients = new ArrayList<>();
+    final List<CuratorFramework> clients = Collections.synchronizedList(new ArrayList<>());
     final CuratorFramework client;
     final Map<String, Object> report = new HashMap<>();
     long[] latencies = new long[1 << 16];
     int recorded, writes;
+    final AtomicInteger failures = new AtomicInteger();
     volatile long deadline;
 
     public static void main(String[] arguments) {
@@ -66,7 +74,7 @@ public final class CuratorWorker {
         work = job.get("work");
         root = job.get("root").asText();
         paths = JSON.treeToValue(job.get("paths"), String[].class);
-        valueSize = job.get("value_size").asInt();
+        valueSize = work.path("item_size").asInt(job.get("value_size").asInt());
         client = connect();
     }
 
@@ -89,6 +97,10 @@ public final class CuratorWorker {
         return session;
     }
 
+    void connectUpTo(int sessions) throws Exception {
+        finish(inThreads(sessions - clients.size(), session -> connect()));
+    }
+
     Map<String, Object> run() throws Exception {
         switch (work.get("kind").asText()) {
             case "Requests" -> requests(number("tasks"));
@@ -102,6 +114,14 @@ public final class CuratorWorker {
             case "CacheLoad", "CacheFollow", "CacheChange" -> cache(work.get("kind").asText());
             case "Discover" -> discover(number("instances"), work.get("cached").asBoolean());
             case "Drain" -> drain(number("items"));
+            case "LockPerKey" -> lockPerKey(number("tasks"));
+            case "CreateAll" -> createAll(number("nodes"));
+            case "Increment" -> increment(number("sessions"));
+            case "Subscribe" -> subscribe(number("sessions"), work.get("reads").asBoolean());
+            case "IdleConsumers" -> idleConsumers(number("consumers"), number("items"));
+            case "TakeOne" -> takeOne(number("items"));
+            case "ReadOnce" -> readOnce(number("tasks"));
+            case "LoadCaches" -> loadCaches(number("caches"));
             default -> throw new IllegalArgumentException("no such work: " + work);
         }
         // One at a time, each would take 100 ms.
@@ -109,11 +129,16 @@ public final class CuratorWorker {
         report.putIfAbsent("operations", recorded);
         report.put("latencies", Arrays.copyOf(latencies, recorded));
         report.put("writes", writes);
+        report.put("failures", failures.get());
         return report;
     }
 
     int number(String name) {
         return (int) Math.min(work.get(name).asLong(), Integer.MAX_VALUE);
+    }
+
+    boolean isToFail(int number) {
+        return work.get("some_fail").asBoolean() && number % FAILING_SHARE == 0;
     }
 
     static void check(boolean isRight, String otherwise) {
@@ -253,6 +278,42 @@ public final class CuratorWorker {
         }
     }
 
+    void createAll(int nodes) throws Exception {
+        var room = new Semaphore(CREATES_IN_FLIGHT);
+        var wrong = new AtomicInteger();
+        timed(() -> {
+            for (int node = 0; node < nodes; node++) {
+                boolean isRefused = isToFail(node);
+                room.acquire();
+                client.create().inBackground((source, event) -> {
+                    if (isRefused != (event.getResultCode() != 0)) wrong.incrementAndGet();
+                    room.release();
+                }).forPath(root + (isRefused ? "/missing/n" : "/n") + node, value(node, 0));
+            }
+            room.acquire(CREATES_IN_FLIGHT);
+        });
+        check(wrong.get() == 0, "other creates failed than those that have no parent");
+        report.put("operations", nodes);
+    }
+
+    void readOnce(int tasks) throws Exception {
+        for (int read = 0; read < SMALL_READS; read++) client.getData().forPath(root);
+        List<CompletableFuture<Void>> reads = new ArrayList<>();
+        timed(() -> {
+            for (int task = 0; task < tasks; task++) {
+                int node = task % paths.length;
+                var answer = new CompletableFuture<CuratorEvent>();
+                reads.add(answer.thenAccept(event -> {
+                    if (event.getResultCode() == 0) checkValue(node, event.getData());
+                    else failures.incrementAndGet();
+                }));
+                client.getData().inBackground((source, event) -> answer.complete(event)).forPath(paths[node]);
+            }
+            finish(reads);
+        });
+        report.put("operations", tasks);
+    }
+
     void watches(int changes) throws Exception {
         var fired = new LinkedBlockingQueue<String>();
         Watcher watcher = event -> {
@@ -330,7 +391,7 @@ public final class CuratorWorker {
     }
 
     void waiters(int sessions, int waiters) throws Exception {
-        while (clients.size() < sessions) connect();
+        connectUpTo(sessions);
         Action releaseFirst = lock(client, "Mutex", root);
         isOccupied.set(true);
         var queue = inThreads(waiters, waiter -> passSection(lock(clients.get(waiter % sessions), "Mutex", root)));
@@ -352,6 +413,38 @@ public final class CuratorWorker {
                 record(started);
             }
         })));
+    }
+
+    void lockPerKey(int tasks) throws Exception {
+        timed(() -> finish(inThreads(tasks, task -> {
+            for (int step = 0; step == 0 || hasTime(); step++) {
+                boolean isRefused = isToFail(task + step);
+                long started = System.nanoTime();
+                try {
+                    lock(client, "Mutex", root + (isRefused ? "/read-only/key" : "/key") + (task + step * tasks)).run();
+                    check(!isRefused, "a lock was granted below a read-only node");
+                } catch (KeeperException.NoAuthException refusal) {
+                    if (!isRefused) throw refusal;
+                }
+                record(started);
+            }
+        })));
+    }
+
+    /** The retry policy is far quicker than the client's, since it is what paces rivals for the counter. */
+    void increment(int sessions) throws Exception {
+        connectUpTo(sessions);
+        var counters = clients.stream()
+            .map(session -> new DistributedAtomicLong(session, root + "/counter", new ExponentialBackoffRetry(10, 20, 500)))
+            .toList();
+        timed(() -> finish(inThreads(sessions, session -> {
+            do {
+                long started = System.nanoTime();
+                if (counters.get(session).increment().succeeded()) record(started);
+                else failures.incrementAndGet();
+            } while (hasTime());
+        })));
+        check(counters.get(0).get().postValue() == recorded, "the counter is not the number of increments");
     }
 
     void failover() throws Exception {
@@ -405,8 +498,53 @@ public final class CuratorWorker {
                 load.run();
                 timed(() -> changeOneAtATime(changes));
             }
-            report.put("digest", cache.stream().filter(node -> !node.getPath().equals(root)).mapToLong(CuratorWorker::digest).sum());
+            reportDigest(List.of(cache));
         }
+    }
+
+    void reportDigest(List<CuratorCache> caches) {
+        var digests = caches.stream()
+            .map(cache -> cache.stream().filter(node -> !node.getPath().equals(root)).mapToLong(CuratorWorker::digest).sum())
+            .distinct().toList();
+        check(digests.size() == 1, "the caches differ from each other");
+        report.put("digest", digests.get(0));
+    }
+
+    /** Starts a cache on each of these sessions, and waits until all have loaded. */
+    List<CuratorCache> startCaches(List<CuratorFramework> sessions) throws Exception {
+        var loaded = new CountDownLatch(sessions.size());
+        var caches = sessions.stream().map(session -> CuratorCache.build(session, root)).toList();
+        for (CuratorCache cache : caches) {
+            cache.listenable().addListener(CuratorCacheListener.builder().forInitialized(loaded::countDown).build());
+            cache.start();
+        }
+        loaded.await();
+        return caches;
+    }
+
+    void loadCaches(int count) throws Exception {
+        List<CuratorCache> caches = new ArrayList<>();
+        timed(() -> caches.addAll(startCaches(Collections.nCopies(count, client))));
+        reportDigest(caches);
+        caches.forEach(CuratorCache::close);
+        report.put("operations", count);
+    }
+
+    void subscribe(int sessions, boolean reads) throws Exception {
+        connectUpTo(sessions);
+        var caches = startCaches(clients);
+        byte[] last = "end".getBytes(StandardCharsets.UTF_8);
+        timed(() -> finish(inThreads(sessions, session -> {
+            while (caches.get(session).get(root).filter(node -> Arrays.equals(node.getData(), last)).isEmpty()) {
+                long started = System.nanoTime();
+                if (reads) clients.get(session).getData().forPath(root);
+                if (reads && System.nanoTime() - started >= BLOCKED_READ_MILLIS * 1_000_000L) failures.incrementAndGet();
+                Thread.sleep(READ_INTERVAL_MILLIS);
+            }
+        })));
+        reportDigest(caches);
+        caches.forEach(CuratorCache::close);
+        report.put("operations", sessions);
     }
 
     void changeOneAtATime(Semaphore changes) throws Exception {
@@ -454,31 +592,69 @@ public final class CuratorWorker {
     }
 
     /** With a lock path, which is what makes Curator's delivery at least once. */
-    DistributedQueue<byte[]> queue(QueueConsumer<byte[]> consumer) throws Exception {
+    DistributedQueue<byte[]> queue(CuratorFramework session, QueueConsumer<byte[]> consumer) throws Exception {
         var asIs = new QueueSerializer<byte[]>() {
             public byte[] serialize(byte[] item) { return item; }
 
             public byte[] deserialize(byte[] bytes) { return bytes; }
         };
-        var queue = QueueBuilder.builder(client, consumer, asIs, root + "/items").lockPath(root + "/locks").buildQueue();
+        var queue = QueueBuilder.builder(session, consumer, asIs, root + "/items").lockPath(root + "/locks").buildQueue();
         queue.start();
         return queue;
     }
 
-    void drain(int items) throws Exception {
-        try (var producer = queue(null)) {
+    void fillQueue(int items) throws Exception {
+        try (var producer = queue(client, null)) {
             for (int item = 0; item < items; item++) producer.put(value(item, 0));
             check(producer.flushPuts(1, TimeUnit.MINUTES), "the queue did not fill");
         }
-        var taken = new LinkedBlockingQueue<byte[]>();
-        var consumer = new QueueConsumer<byte[]>() {
-            public void consumeMessage(byte[] item) { taken.add(item); }
+    }
+
+    /** A consumer that hands each item to `taken`, and waits until there is room for it. */
+    static QueueConsumer<byte[]> into(BlockingQueue<byte[]> taken) {
+        return new QueueConsumer<>() {
+            public void consumeMessage(byte[] item) throws InterruptedException { taken.put(item); }
 
             public void stateChanged(CuratorFramework source, ConnectionState state) {}
         };
+    }
+
+    void takeOne(int items) throws Exception {
+        fillQueue(items);
+        var taken = new SynchronousQueue<byte[]>();
         List<DistributedQueue<byte[]>> started = new ArrayList<>();
         timed(() -> {
-            started.add(queue(consumer));
+            started.add(queue(client, into(taken)));
+            checkValue(0, taken.take());
+        });
+        started.get(0).close();
+        report.put("operations", 1);
+    }
+
+    void idleConsumers(int consumers, int items) throws Exception {
+        connectUpTo(consumers + 1);
+        var taken = new LinkedBlockingQueue<byte[]>();
+        List<DistributedQueue<byte[]>> queues = new ArrayList<>();
+        for (CuratorFramework session : clients) queues.add(queue(session, session == client ? null : into(taken)));
+        Thread.sleep(CONSUMERS_START_MILLIS);
+        timed(() -> {
+            for (int item = 0; item < items; item++) {
+                queues.get(0).put(value(item, 0));
+                checkValue(item, taken.take());
+                Thread.sleep(ITEM_INTERVAL_MILLIS);
+            }
+        });
+        for (var queue : queues) queue.close();
+        check(taken.isEmpty(), "an item came twice");
+        report.put("operations", items);
+    }
+
+    void drain(int items) throws Exception {
+        fillQueue(items);
+        var taken = new LinkedBlockingQueue<byte[]>();
+        List<DistributedQueue<byte[]>> started = new ArrayList<>();
+        timed(() -> {
+            started.add(queue(client, into(taken)));
             for (int item = 0; item < items; item++) checkValue(item, taken.take());
         });
         while (!client.getChildren().forPath(root + "/items").isEmpty()) Thread.sleep(SETTLING_MILLIS);

@@ -1,6 +1,7 @@
 //! What each row aims for, and whether it got there.
 
 use crate::implementation::Implementation;
+use crate::load::Figure;
 use crate::measure::{Outcome, Score};
 
 #[derive(Debug, Clone, Copy)]
@@ -22,6 +23,12 @@ pub(crate) enum Goal {
     Growth(f64, &'static str),
     /// The same for heap bytes a node.
     HeapGrowth(f64, &'static str),
+    /// At most this much of a figure.
+    AtMost(f64, Figure),
+    /// At most this share of Curator's figure.
+    Share(f64, Figure),
+    /// At most this many times our figure in the named row, which has fewer clients.
+    LoadGrowth(f64, Figure, &'static str),
 }
 
 #[derive(Debug)]
@@ -77,12 +84,29 @@ impl Goal {
                 let times = ours.heap_per_operation? / ours_in(base)?.heap_per_operation?;
                 (times, format!("{times:.2}x the unit heap of {base} (goal {goal}x)"))
             }
+            Self::AtMost(goal, figure) => {
+                let count = *ours.load.get(&figure)?;
+                (count, format!("{}: {count} (goal {goal})", figure.name()))
+            }
+            Self::Share(goal, figure) => {
+                let share =
+                    ours.load.get(&figure)? / outcome.score(Implementation::Curator)?.load.get(&figure)?;
+                (share, format!("{share:.3}x the {} of Curator (goal {goal}x)", figure.name()))
+            }
+            Self::LoadGrowth(goal, figure, base) => {
+                let times = ours.load.get(&figure)? / ours_in(base)?.load.get(&figure)?;
+                (times, format!("{times:.2}x the {} of {base} (goal {goal}x)", figure.name()))
+            }
         };
         let is_met = match self {
             Self::Speed(least, _) => measured >= least,
-            Self::Cpu(most, _) | Self::Heap(most) | Self::Growth(most, _) | Self::HeapGrowth(most, _) => {
-                measured <= most
-            }
+            Self::Cpu(most, _)
+            | Self::Heap(most)
+            | Self::Growth(most, _)
+            | Self::HeapGrowth(most, _)
+            | Self::AtMost(most, _)
+            | Self::Share(most, _)
+            | Self::LoadGrowth(most, ..) => measured <= most,
         };
         Some(Verdict { is_met, text })
     }

@@ -1,13 +1,14 @@
 //! What all rows share: the server, its relays, the workers and the current tree.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
+use std::{env, fs, thread};
 
 use anyhow::{Context, Result};
 use tempfile::NamedTempFile;
 use zk_proto::Request;
-use zk_testserver::{ApacheBuilder, ApacheServer};
+use zk_testserver::{ApacheBuilder, ApacheEnsemble, ApacheServer};
 
 use crate::implementation::Implementation;
 use crate::measure::percentile;
@@ -24,14 +25,24 @@ const ROUND_TRIP_PROBES: usize = 301;
 /// Granted whatever a client asks for, so that all keep their defaults and none expires while held up.
 const SESSION_TIMEOUT: Duration = Duration::from_secs(40);
 
-/// The settings of every Apache ZooKeeper that is measured against.
+/// The settings of every Apache ZooKeeper whose speed matters.
 pub(crate) fn apache() -> ApacheBuilder {
-    let builder = ApacheServer::builder().stock_jit().stock_ticks();
-    let builder = builder.session_timeout_bounds(SESSION_TIMEOUT, SESSION_TIMEOUT);
+    apache_with_quick_start().stock_jit()
+}
+
+/// The same with the launcher's JVM options, for servers that only count.
+pub(crate) fn apache_with_quick_start() -> ApacheBuilder {
+    let builder =
+        ApacheServer::builder().stock_ticks().session_timeout_bounds(SESSION_TIMEOUT, SESSION_TIMEOUT);
     match platform::memory_backed_folder() {
         Some(folder) => builder.data_parent(folder),
         None => builder,
     }
+}
+
+/// Three servers that talk to each other directly, which those that allow `reconfig` do.
+pub(crate) async fn start_ensemble(settings: ApacheBuilder) -> Result<ApacheEnsemble> {
+    Ok(settings.reconfig().start_ensemble().await?)
 }
 
 /// The workers that are between jobs. They live on, so that the JVM stays warm.
@@ -61,6 +72,9 @@ pub(crate) struct Harness {
     pub(crate) faulty: Relay,
     pub(crate) server: ApacheServer,
     pub(crate) secure: Option<Secure>,
+    pub(crate) durable: Option<Durable>,
+    /// The `zk` command.
+    pub(crate) zk: PathBuf,
     server_warm_up: Duration,
 }
 
@@ -72,8 +86,15 @@ pub(crate) struct Secure {
     _identity: NamedTempFile,
 }
 
+/// Three servers with fsync.
+#[derive(Debug)]
+pub(crate) struct Durable {
+    pub(crate) target: Target,
+    _ensemble: ApacheEnsemble,
+}
+
 impl Harness {
-    pub(crate) async fn start(quick: bool) -> Result<Self> {
+    pub(crate) async fn start(quick: bool, zk: PathBuf) -> Result<Self> {
         let server_warm_up = if quick { Duration::ZERO } else { SERVER_WARM_UP };
         let server = apache().start().await?;
         let target = Target::connect(server.connect_string(), None).await?;
@@ -85,6 +106,8 @@ impl Harness {
             faulty: Relay::start(server.address(), Duration::ZERO)?,
             server,
             secure: None,
+            durable: None,
+            zk,
             server_warm_up,
         })
     }
@@ -99,6 +122,17 @@ impl Harness {
         let target = Target::connect(address.to_string(), Some(identity.path().to_owned())).await?;
         target.warm_up(self.server_warm_up).await?;
         self.secure = Some(Secure { target, _server: server, _identity: identity });
+        Ok(())
+    }
+
+    /// Their data lies beside this program, since the temporary folder may be in memory.
+    pub(crate) async fn start_durable(&mut self) -> Result<()> {
+        let disk = env::current_exe()?.parent().context("this program is in no folder")?.to_owned();
+        let ensemble = start_ensemble(apache().fsync(true).data_parent(disk)).await?;
+        let follower = &ensemble.members()[ensemble.follower().await?];
+        let target = Target::connect(follower.connect_string(), None).await?;
+        target.warm_up(self.server_warm_up).await?;
+        self.durable = Some(Durable { target, _ensemble: ensemble });
         Ok(())
     }
 

@@ -8,6 +8,9 @@ use crate::tree::Shape;
 /// Beyond about this many nodes, Curator 5.4.0's cache stops loading and reports itself loaded.
 const CURATOR_CACHE_LIMIT: usize = 65_000;
 
+/// Java's client takes a reply of up to 1 MiB, which lists about this many items of a queue.
+const CURATOR_LISTING_LIMIT: usize = 52_000;
+
 /// zookeeper-client 0.11.2 splits watches at 128 KiB, about this many, and gives every part the same xid.
 const ZOOKEEPER_CLIENT_WATCH_LIMIT: usize = 7_000;
 
@@ -15,6 +18,10 @@ const ZOOKEEPER_CLIENT_WATCH_LIMIT: usize = 7_000;
 pub(crate) enum Implementation {
     /// This project's client, test server or command.
     Ours,
+    /// Our client with `ClientBuilder::runtime`, so with no background thread.
+    OursOnRuntime,
+    /// Our client with a request for each node, where `Ours` works in bulk.
+    OursUnbatched,
     Curator,
     ZookeeperClient,
     ZookeeperAsync,
@@ -26,7 +33,7 @@ pub(crate) enum Implementation {
 
 impl Implementation {
     pub(crate) fn is_peer(self) -> bool {
-        !matches!(self, Self::Ours | Self::Floor)
+        !matches!(self, Self::Ours | Self::OursOnRuntime | Self::OursUnbatched | Self::Floor)
     }
 
     /// Whether the floor means anything for this work. Elsewhere its absence needs no reason.
@@ -43,6 +50,10 @@ impl Implementation {
             (Self::Curator, _) if caches && nodes > CURATOR_CACHE_LIMIT => {
                 "its cache stops loading near 65,000 nodes"
             }
+            (Self::Curator, TakeOne { items, .. }) if *items > CURATOR_LISTING_LIMIT => {
+                "the listing of so long a queue is above its limit for a reply"
+            }
+            (Self::ZookeeperClient | Self::ZookeeperAsync, Increment { .. }) => "it has no counter",
             (Self::ZookeeperClient, _) if caches => "it has no cache",
             (Self::ZookeeperClient, _) if tls && !cfg!(feature = "peer-tls") => {
                 "its TLS needs `--features peer-tls`"
@@ -78,6 +89,8 @@ impl fmt::Display for Implementation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Ours => "ours",
+            Self::OursOnRuntime => "ours-on-runtime",
+            Self::OursUnbatched => "ours-unbatched",
             Self::Curator => "Curator",
             Self::ZookeeperClient => "zookeeper-client",
             Self::ZookeeperAsync => "zookeeper-async",

@@ -15,10 +15,21 @@ use anyhow::{Result, ensure};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::tree::check_value;
+use crate::implementation::Implementation;
+use crate::tree::{Tree, check_value};
 
 pub(crate) const SEMAPHORE_LEASES: usize = 4;
 pub(crate) const MULTI_LOCK_PATHS: usize = 8;
+pub(crate) const CREATES_IN_FLIGHT: usize = 256;
+/// Where some operations are to fail, one in this many does.
+pub(crate) const FAILING_SHARE: usize = 20;
+/// The child of the root below which nothing can be created.
+pub(crate) const READ_ONLY_NODE: &str = "read-only";
+pub(crate) const LAST_VALUE: &str = "end";
+pub(crate) const READ_INTERVAL: Duration = Duration::from_millis(250);
+pub(crate) const BLOCKED_READ: Duration = Duration::from_secs(1);
+/// They tempt a client to expect small replies.
+pub(crate) const SMALL_READS: usize = 10;
 
 /// Several delayed round trips: time for what a library does in the background to end, untimed.
 pub(crate) const SETTLING: Duration = Duration::from_millis(5);
@@ -71,6 +82,46 @@ pub(crate) enum Work {
         tasks: usize,
         locks: usize,
     },
+    /// Each task takes and releases the mutex of one new key after another.
+    LockPerKey {
+        tasks: usize,
+        /// Whether every [`FAILING_SHARE`]th lock lies below [`READ_ONLY_NODE`].
+        some_fail: bool,
+    },
+    /// Creates independent nodes: in bulk where a library can, or else with [`CREATES_IN_FLIGHT`].
+    CreateAll {
+        nodes: usize,
+        /// Whether every [`FAILING_SHARE`]th node has no parent.
+        some_fail: bool,
+    },
+    /// Each session increments one counter over and over. An increment that gives up is a failure.
+    Increment {
+        sessions: usize,
+    },
+    /// Each session caches the root, until the harness writes [`LAST_VALUE`] to it.
+    Subscribe {
+        sessions: usize,
+        /// Whether each also reads every [`READ_INTERVAL`]. A read that takes [`BLOCKED_READ`] is a failure.
+        reads: bool,
+    },
+    /// Sessions wait on an empty queue, and another puts one item at a time.
+    IdleConsumers {
+        consumers: usize,
+        items: usize,
+    },
+    /// A consumer starts on a long queue, and takes one item.
+    TakeOne {
+        items: usize,
+        item_size: usize,
+    },
+    /// After [`SMALL_READS`] of the root, each task reads one of the tree's nodes, all at once.
+    ReadOnce {
+        tasks: usize,
+    },
+    /// One client starts this many caches of the tree at once.
+    LoadCaches {
+        caches: usize,
+    },
     /// Two sessions lead in turn. Latencies are from one's resigning to the other's leading.
     Failover,
     /// Watches every node, and waits for the changes made while its connection was cut.
@@ -107,7 +158,10 @@ pub(crate) enum Work {
 impl Work {
     /// Whether the worker is told the paths of the tree's nodes.
     pub(crate) fn needs_paths(&self) -> bool {
-        matches!(self, Self::Requests { .. } | Self::Watches { .. } | Self::CacheChange)
+        matches!(
+            self,
+            Self::Requests { .. } | Self::Watches { .. } | Self::CacheChange | Self::ReadOnce { .. }
+        )
     }
 }
 
@@ -126,9 +180,28 @@ pub(crate) struct Job {
     pub(crate) millis: u64,
     /// Java then skips its rests, so that its compiler sees enough calls.
     pub(crate) warming_up: bool,
+    /// Which worker it is for. The Rust worker fills this in.
+    #[serde(skip)]
+    pub(crate) implementation: Option<Implementation>,
 }
 
 impl Job {
+    /// Work on a tree that has an end of its own, over plain TCP and on the multi-thread runtime.
+    pub(crate) fn new(work: &Work, address: String, tree: &Tree) -> Self {
+        Self {
+            work: work.clone(),
+            address,
+            tls: None,
+            runtime: Runtime::MultiThread,
+            root: tree.root.clone(),
+            paths: if work.needs_paths() { tree.paths.clone() } else { Vec::new() },
+            value_size: tree.shape.value_size,
+            millis: 0,
+            warming_up: false,
+            implementation: None,
+        }
+    }
+
     pub(crate) fn deadline(&self) -> Instant {
         Instant::now() + Duration::from_millis(self.millis)
     }
@@ -155,6 +228,8 @@ pub(crate) struct Report {
     pub(crate) latencies: Vec<u64>,
     /// How many of the operations were writes to the tree.
     pub(crate) writes: usize,
+    /// Operations that gave up or were blocked, where the work allows for that.
+    pub(crate) failures: usize,
     /// The [`digest`](crate::tree::digest) of a cache's contents.
     pub(crate) digest: Option<u64>,
     pub(crate) heap_bytes: Option<usize>,
@@ -179,8 +254,14 @@ impl Report {
         Self {
             operations: parts.iter().map(|part| part.operations).sum(),
             writes: parts.iter().map(|part| part.writes).sum(),
+            failures: parts.iter().map(|part| part.failures).sum(),
             latencies: parts.into_iter().flat_map(|part| part.latencies).collect(),
             ..Self::default()
         }
     }
+}
+
+/// Whether the operation with this number is one of those that are to fail.
+pub(crate) fn is_to_fail(number: usize, some_fail: bool) -> bool {
+    some_fail && number.is_multiple_of(FAILING_SHARE)
 }

@@ -7,6 +7,7 @@ mod goal;
 mod harness;
 mod implementation;
 mod job;
+mod load;
 mod measure;
 mod platform;
 mod relay;
@@ -36,6 +37,9 @@ use rows::Row;
 #[derive(Debug, Parser)]
 struct Options {
     /// Rows or groups to run; all by default. A name that ends in `*` is a prefix.
+    ///
+    /// `summary` is a short run of the dozen rows that matter most and the groups `bulk` and `fleet`, with
+    /// fewer trials. Names after it choose among those rows.
     rows: Vec<String>,
     /// Lists the groups and rows.
     #[arg(long)]
@@ -47,15 +51,18 @@ struct Options {
     #[arg(long, value_delimiter = ',', value_name = "IMPLEMENTATIONS")]
     only: Vec<Implementation>,
     /// Timed trials for each implementation, however long they take. By default 21 in the main group, 11 in
-    /// the wide one and 5 elsewhere, and fewer for an implementation that needs many seconds for one.
+    /// the wide one, 7 in the summary and 5 elsewhere, and fewer for an implementation that needs many seconds for one.
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: Option<u32>,
-    /// Also writes the tables to this file.
+    /// Also writes the tables to this file, after each row.
     #[arg(long, value_name = "FILE")]
     markdown: Option<PathBuf>,
     /// Draws the main group's ratios in this file.
     #[arg(long, value_name = "FILE")]
     svg: Option<PathBuf>,
+    /// Measures this `zk` command, instead of building one.
+    #[arg(long, value_name = "FILE")]
+    zk: Option<PathBuf>,
     /// Acts as this implementation, for the process that started this one.
     #[arg(long, hide = true)]
     worker: Option<Implementation>,
@@ -77,39 +84,46 @@ fn main() -> Result<()> {
 }
 
 async fn run(options: &Options, rows: Vec<Row>) -> Result<()> {
-    for row in &rows {
-        row.scenario.build().await?;
+    if options.zk.is_none() && rows.iter().any(|row| row.scenario.needs_zk()) {
+        scenario::build_zk().await?;
     }
     let started = Instant::now();
     let progress = Progress::new(rows.len())?;
-    let mut harness = Harness::start(options.quick).await?;
+    let mut harness = Harness::start(options.quick, scenario::find_zk(options.zk.as_deref())?).await?;
     let setting = harness.describe().await?;
     progress.print(&setting);
 
     let mut outcomes = Vec::new();
     for row in rows {
         let effort = Effort::for_row(&row, options.quick, options.rounds);
-        let implementations = row.scenario.implementations().iter().copied();
+        let implementations = row.scenario.implementations().into_iter();
         let implementations = implementations
             .filter(|implementation| options.only.is_empty() || options.only.contains(implementation));
         let outcome = measure::measure(&mut harness, row, implementations, effort, &progress).await;
         progress.finish_row(&outcome, options.quick);
         outcomes.push(outcome);
+        save(options, &setting, &outcomes)?;
     }
     drop(progress);
 
-    let summary = report::summary(&outcomes, options.quick);
     if !options.quick {
-        print!("\n{summary}");
+        print!("\n{}\n{}", report::summary(&outcomes, false), report::goals(&outcomes));
     }
     println!("\nThe run took {} s.", started.elapsed().as_secs());
-    let document = format!("{setting}\n\n{summary}\n{}", report::details(&outcomes));
-    for (file, text) in [(&options.markdown, document), (&options.svg, report::chart(&outcomes))] {
+    let failures: Vec<_> = outcomes.iter().flat_map(measure::Outcome::failures).collect();
+    ensure!(failures.is_empty(), "some trials failed:\n{}", failures.join("\n"));
+    Ok(())
+}
+
+/// Writes the files that were asked for, so that a run that is interrupted leaves its results so far.
+fn save(options: &Options, setting: &str, outcomes: &[measure::Outcome]) -> Result<()> {
+    let sections =
+        [report::summary(outcomes, options.quick), report::details(outcomes), report::goals(outcomes)];
+    let document = format!("{setting}\n\n{}", sections.join("\n"));
+    for (file, text) in [(&options.markdown, document), (&options.svg, report::chart(outcomes))] {
         if let Some(file) = file {
             fs::write(file, text).with_context(|| format!("cannot write {}", file.display()))?;
         }
     }
-    let failures: Vec<_> = outcomes.iter().flat_map(measure::Outcome::failures).collect();
-    ensure!(failures.is_empty(), "some trials failed:\n{}", failures.join("\n"));
     Ok(())
 }

@@ -8,12 +8,16 @@ use anyhow::{Context, Result, ensure};
 use crate::harness::Harness;
 use crate::implementation::Implementation;
 use crate::job::Report;
+use crate::load::{Figure, Load};
 use crate::platform;
 use crate::report::Progress;
 use crate::rows::{Group, Metric, Row};
 use crate::scenario::TrialOptions;
 
 const TRIAL_TIMEOUT: Duration = Duration::from_secs(180);
+
+const LONG_TRIAL_MILLIS: u64 = 2_000;
+const WARM_UP_TRIAL: Duration = Duration::from_millis(300);
 
 /// A JVM counts as warm once its compilers take less than this share of a trial.
 const WARM_COMPILING_SHARE: f64 = 0.05;
@@ -34,10 +38,13 @@ impl Effort {
     pub(crate) fn for_row(row: &Row, quick: bool, rounds: Option<u32>) -> Self {
         let (usual_rounds, trial, warm_up, enough) = match row.group {
             _ if quick => (1, 30, 0, 0),
+            _ if row.metric == Metric::Load => (1, 0, 0, 0),
+            _ if row.is_brief => (7, 250, 4_000, 1_900),
             Group::Main => (21, 300, 15_000, 8_000),
             Group::Wide => (11, 250, 8_000, 8_000),
             _ => (5, 300, 8_000, 3_000),
         };
+        let trial = if row.scenario.needs_long_trials() && !quick { LONG_TRIAL_MILLIS } else { trial };
         Self {
             rounds: rounds.unwrap_or(usual_rounds),
             trial: Duration::from_millis(trial),
@@ -71,9 +78,15 @@ pub(crate) async fn timed<T>(
 pub(crate) struct Sample {
     pub(crate) elapsed: Elapsed,
     pub(crate) report: Report,
+    /// Empty unless the servers counted.
+    pub(crate) load: Load,
 }
 
 impl Sample {
+    pub(crate) fn new(elapsed: Elapsed, report: Report) -> Self {
+        Self { elapsed, report, load: Load::new() }
+    }
+
     fn per_operation(&self, total: f64) -> f64 {
         total / self.report.operations as f64
     }
@@ -85,7 +98,9 @@ impl Sample {
     fn cost(&self, metric: Metric) -> Option<f64> {
         match metric {
             Metric::Latency => percentile(self.latencies(), 50),
-            Metric::Rate | Metric::Time => Some(self.per_operation(self.elapsed.wall.as_secs_f64())),
+            Metric::Rate | Metric::Time | Metric::Load => {
+                Some(self.per_operation(self.elapsed.wall.as_secs_f64()))
+            }
         }
     }
 }
@@ -112,6 +127,8 @@ pub(crate) struct Score {
     pub(crate) p99: Option<f64>,
     pub(crate) cpu_per_operation: Option<f64>,
     pub(crate) heap_per_operation: Option<f64>,
+    /// The medians of what was counted, but the sum of the failures.
+    pub(crate) load: BTreeMap<Figure, f64>,
 }
 
 impl Score {
@@ -120,7 +137,11 @@ impl Score {
             percentile(samples.iter().filter_map(figure), rank)
         };
         let latencies: Vec<_> = samples.iter().flat_map(Sample::latencies).collect();
+        let median_of = |figure| Some((figure, at(50, &|sample| Some(*sample.load.get(&figure)? as f64))?));
+        let mut load: BTreeMap<_, _> = Figure::ALL.into_iter().filter_map(median_of).collect();
+        load.insert(Figure::Failures, samples.iter().map(|sample| sample.report.failures as f64).sum());
         Some(Self {
+            load,
             trials: samples.len(),
             cost: at(50, &|sample| sample.cost(metric))?,
             lowest_cost: at(0, &|sample| sample.cost(metric))?,
@@ -230,7 +251,7 @@ async fn warm_up(
     let started = Instant::now();
     while started.elapsed() < effort.warm_up {
         let sample =
-            trial(harness, row, implementation, TrialOptions { length: effort.trial, warming_up: true })
+            trial(harness, row, implementation, TrialOptions { length: WARM_UP_TRIAL, warming_up: true })
                 .await?;
         let compiling = Duration::from_millis(sample.report.compiling_millis);
         if compiling <= sample.elapsed.wall.mul_f64(WARM_COMPILING_SHARE) {

@@ -1,4 +1,4 @@
-//! What only Linux with glibc tells us. Elsewhere, the figures for CPU time and heap are left out.
+//! What only Linux with glibc tells us. Elsewhere, the figures for CPU time and memory are left out.
 
 pub(crate) use system::*;
 
@@ -27,6 +27,13 @@ mod system {
         let total = |kind| info.total.iter().find(|total| total.r#type == kind).map(|total| total.size);
         let arenas = info.system.iter().find(|system| system.r#type == SystemType::Current)?.size;
         (arenas + total(TotalType::Mmap)?).checked_sub(total(TotalType::Fast)? + total(TotalType::Rest)?)
+    }
+
+    /// The most memory that a process has had resident, in bytes.
+    pub(crate) fn peak_memory(pid: u32) -> Option<u64> {
+        let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+        Some(line.trim().strip_suffix(" kB")?.parse::<u64>().ok()? * 1024)
     }
 
     /// Keeps the kernel from rounding this thread's sleeps up by 50 µs.
@@ -61,6 +68,10 @@ mod system {
     }
 
     pub(crate) fn heap_bytes() -> Option<usize> {
+        None
+    }
+
+    pub(crate) fn peak_memory(_pid: u32) -> Option<u64> {
         None
     }
 

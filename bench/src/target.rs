@@ -5,19 +5,19 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use futures::future::try_join_all;
-use zk_client::{Client, CreateMode, TlsFiles};
+use zk_client::{Client, ClientBuilder, CreateMode, TlsFiles};
 
 use crate::tree::{Shape, Tree};
 
 const WARM_UP_TASKS: usize = 32;
 
-/// Connects our client, with its defaults.
-pub(crate) async fn connect(address: &str, tls: Option<&Path>) -> Result<Client> {
+/// Our client's default settings.
+pub(crate) fn builder(address: &str, tls: Option<&Path>) -> ClientBuilder {
     let mut builder = Client::builder().connect_string(address);
     if let Some(identity) = tls {
         builder = builder.tls(TlsFiles::trusting(identity).with_client_certificate(identity, identity));
     }
-    Ok(builder.connect().await?)
+    builder
 }
 
 #[derive(Debug)]
@@ -32,7 +32,7 @@ pub(crate) struct Target {
 
 impl Target {
     pub(crate) async fn connect(address: String, tls: Option<PathBuf>) -> Result<Self> {
-        let client = connect(&address, tls.as_deref()).await?;
+        let client = builder(&address, tls.as_deref()).connect().await?;
         Ok(Self { address, tls, client, tree: None, folders: 0 })
     }
 

@@ -8,6 +8,7 @@ use zk_client::Client;
 const TRANSACTION_BYTES: usize = 400_000;
 const BYTES_PER_OPERATION: usize = 200;
 const TRANSACTIONS_IN_FLIGHT: usize = 4;
+const SMALL_VALUE: usize = 8;
 
 /// A tree that is filled level by level, with up to `fanout` children a node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -15,9 +16,17 @@ pub(crate) struct Shape {
     pub(crate) nodes: usize,
     pub(crate) fanout: usize,
     pub(crate) value_size: usize,
+    /// So many of the first nodes have values of [`SMALL_VALUE`] bytes instead.
+    pub(crate) small_nodes: usize,
 }
 
 impl Shape {
+    pub(crate) const EMPTY: Self = Self { nodes: 0, fanout: 1, value_size: 100, small_nodes: 0 };
+
+    fn size_of(self, node: usize) -> usize {
+        if node < self.small_nodes { SMALL_VALUE } else { self.value_size }
+    }
+
     pub(crate) fn is_flat(self) -> bool {
         self.nodes <= self.fanout
     }
@@ -90,7 +99,7 @@ impl Tree {
         let per_transaction = (TRANSACTION_BYTES / (self.shape.value_size + BYTES_PER_OPERATION)).max(1);
         let commits = nodes.chunks(per_transaction).map(|nodes| {
             let filled = nodes.iter().fold(self.client.transaction(), |transaction, &node| {
-                let (path, value) = (&self.paths[node], value(node, self.shape.value_size, self.filler));
+                let (path, value) = (&self.paths[node], value(node, self.shape.size_of(node), self.filler));
                 if create { transaction.create(path, value) } else { transaction.set_data(path, value) }
             });
             filled.commit()
@@ -104,7 +113,7 @@ impl Tree {
         let found = self.client.get_data().for_paths(&self.paths).await?;
         for (node, (path, found)) in self.paths.iter().zip(found).enumerate() {
             let found = found?;
-            check_value(node, self.shape.value_size, &found.data)?;
+            check_value(node, self.shape.size_of(node), &found.data)?;
             contents.digest += digest(path, &found.data);
             contents.writes += found.stat.version as usize;
         }

@@ -2,6 +2,7 @@
 
 use indicatif::HumanCount;
 
+use crate::load::Figure;
 use crate::measure::Score;
 use crate::rows::Metric;
 
@@ -21,12 +22,24 @@ pub(super) fn duration(seconds: f64) -> String {
     format!("{} {unit}", number(seconds / size))
 }
 
+/// A count, or a size with its unit.
+pub(super) fn amount(figure: Figure, value: f64) -> String {
+    match figure {
+        Figure::Bytes | Figure::PeakMemory => {
+            let units = [(1e9, "GB"), (1e6, "MB")];
+            let (size, unit) = units.into_iter().find(|(size, _)| value >= *size).unwrap_or((1e3, "kB"));
+            format!("{} {unit}", number(value / size))
+        }
+        _ => HumanCount(value as u64).to_string(),
+    }
+}
+
 /// One of a score's costs, in its row's terms.
 pub(super) fn figure(metric: Metric, score: &Score, cost: f64) -> String {
     match metric {
         Metric::Rate => format!("{}/s", number(1.0 / cost)),
         Metric::Latency => duration(cost),
-        Metric::Time => duration(cost * score.operations),
+        Metric::Time | Metric::Load => duration(cost * score.operations),
     }
 }
 

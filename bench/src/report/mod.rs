@@ -4,14 +4,17 @@ mod chart;
 mod format;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::slice;
 
 use anyhow::Result;
 pub(crate) use chart::chart;
-use format::{duration, figure, number, table};
+use format::{amount, duration, figure, number, table};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
+use crate::goal::Baseline;
 use crate::implementation::Implementation;
-use crate::measure::{Measurement, Outcome};
+use crate::load::Figure;
+use crate::measure::{Measurement, Outcome, Score};
 use crate::rows::{Metric, Row};
 
 /// A bar on a terminal, and everywhere each row's figures as soon as they are known.
@@ -43,10 +46,11 @@ impl Progress {
             self.print(&format!("{name:24} right: {}", join(checked, ", ")));
         } else {
             let seconds = self.0.elapsed().as_secs();
-            self.print(&format!(
-                "\n[{seconds} s] {name}: {title}\n{}",
-                table(&DETAILS, detail_lines(outcome))
-            ));
+            let figures = match outcome.row.metric {
+                Metric::Load => load_table(slice::from_ref(outcome)),
+                _ => table(&DETAILS, detail_lines(outcome)),
+            };
+            self.print(&format!("\n[{seconds} s] {name}: {title}\n{figures}"));
         }
         outcome.failures().for_each(|failure| self.print(&format!("FAILED {failure}")));
     }
@@ -69,7 +73,7 @@ fn cell(measurement: &Measurement, metric: Metric) -> String {
     }
 }
 
-/// A table of medians and goals for each group, and the reasons for its gaps.
+/// A table for each group, and the reasons for its gaps.
 pub(crate) fn summary(outcomes: &[Outcome], quick: bool) -> String {
     let mut sections = Vec::new();
     if quick {
@@ -79,27 +83,65 @@ pub(crate) fn summary(outcomes: &[Outcome], quick: bool) -> String {
         );
     }
     for group in outcomes.chunk_by(|left, right| left.row.group == right.row.group) {
-        let columns: BTreeSet<Implementation> =
-            group.iter().flat_map(|outcome| outcome.measurements.keys().copied()).collect();
-        let mut header = vec!["Work".to_owned()];
-        header.extend(columns.iter().map(Implementation::to_string));
-        header.push("Ours against the goal".to_owned());
-        let lines = group.iter().map(|outcome| {
-            let mut line = vec![outcome.row.title.clone()];
-            let measurements = columns.iter().map(|implementation| outcome.measurements.get(implementation));
-            line.extend(
-                measurements.map(|found| found.map(|it| cell(it, outcome.row.metric)).unwrap_or_default()),
-            );
-            let verdicts = outcome.row.goals.iter().filter_map(|goal| goal.judge(outcome, outcomes));
-            let verdicts =
-                verdicts.map(|it| format!("{}: {}", if it.is_met { "met" } else { "**missed**" }, it.text));
-            line.push(join(verdicts, "; "));
-            line
-        });
-        sections.push(format!("### {}\n\n{}", group[0].row.group.title(), table(&header, lines)));
+        let first = &group[0].row;
+        let figures = if first.metric == Metric::Load { load_table(group) } else { speed_table(group) };
+        sections.push(format!("### {}\n\n{figures}", first.group.title()));
         sections.extend(gaps(group));
     }
     sections.join("\n")
+}
+
+fn speed_table(outcomes: &[Outcome]) -> String {
+    let columns: BTreeSet<Implementation> =
+        outcomes.iter().flat_map(|outcome| outcome.measurements.keys().copied()).collect();
+    let mut header = vec!["Work".to_owned()];
+    header.extend(columns.iter().map(Implementation::to_string));
+    header.push("Ours against the fastest peer".to_owned());
+    let lines = outcomes.iter().map(|outcome| {
+        let mut line = vec![outcome.row.title.clone()];
+        for implementation in &columns {
+            let measurement = outcome.measurements.get(implementation);
+            line.push(measurement.map(|found| cell(found, outcome.row.metric)).unwrap_or_default());
+        }
+        let ratio = Baseline::BestPeer.ratio(outcome, |score| Some(score.cost));
+        line.push(ratio.map(|(_, times)| format!("{}x", number(times))).unwrap_or_default());
+        line
+    });
+    table(&header, lines)
+}
+
+fn load_table(outcomes: &[Outcome]) -> String {
+    let mut header = vec!["Work".to_owned(), "Client".to_owned()];
+    header.extend(Figure::ALL.map(|figure| figure.name()[..1].to_uppercase() + &figure.name()[1..]));
+    let mut lines = Vec::new();
+    for outcome in outcomes {
+        let mut title = outcome.row.title.clone();
+        for (implementation, measurement) in &outcome.measurements {
+            let mut line = vec![std::mem::take(&mut title), implementation.to_string()];
+            if let Measurement::Scored(Score { load, .. }) = measurement {
+                let shown =
+                    |figure| load.get(&figure).map(|value| amount(figure, *value)).unwrap_or_default();
+                line.extend(Figure::ALL.map(shown));
+            } else {
+                line.push(cell(measurement, Metric::Load));
+                line.resize(header.len(), String::new());
+            }
+            lines.push(line);
+        }
+    }
+    table(&header, lines.into_iter())
+}
+
+/// Each goal that could be judged, and whether it was met.
+pub(crate) fn goals(outcomes: &[Outcome]) -> String {
+    let mut lines = Vec::new();
+    for outcome in outcomes {
+        for verdict in outcome.row.goals.iter().filter_map(|goal| goal.judge(outcome, outcomes)) {
+            let result = if verdict.is_met { "met" } else { "**missed**" };
+            lines.push(vec![format!("`{}`", outcome.row.name), result.to_owned(), verdict.text]);
+        }
+    }
+    format!("### Goals\n\n{}", table(&["Row", "Goal", "Ours"], lines.into_iter()))
 }
 
 fn gaps(outcomes: &[Outcome]) -> Option<String> {
@@ -136,9 +178,9 @@ fn detail_lines(outcome: &Outcome) -> impl Iterator<Item = Vec<String>> {
     })
 }
 
-/// Every figure of every implementation.
+/// Every figure of every timed row.
 pub(crate) fn details(outcomes: &[Outcome]) -> String {
-    let lines = outcomes.iter().flat_map(|outcome| {
+    let lines = outcomes.iter().filter(|outcome| outcome.row.metric != Metric::Load).flat_map(|outcome| {
         detail_lines(outcome).map(|line| [vec![format!("`{}`", outcome.row.name)], line].concat())
     });
     format!(

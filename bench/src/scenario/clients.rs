@@ -1,24 +1,24 @@
 //! One trial of a worker, with the harness's part in it and its checks.
 
 use anyhow::{Result, ensure};
-use zk_client::Client;
+use zk_client::{Acl, Client, Perms};
 
 use super::TrialOptions;
 use crate::harness::{Harness, Workers};
 use crate::implementation::Implementation;
-use crate::job::{Job, Report, Runtime, Work};
+use crate::job::{Job, READ_ONLY_NODE, Report, Runtime, Work, is_to_fail};
 use crate::measure::{Sample, timed};
 use crate::relay::Relay;
 use crate::target::Target;
 use crate::tree::{Shape, Tree};
-
-const EMPTY_FOLDER: Shape = Shape { nodes: 0, fanout: 1, value_size: 100 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Link {
     Direct,
     Delayed,
     Tls,
+    /// Direct, to a follower of three servers that wait for the disk.
+    Ensemble,
 }
 
 #[derive(Debug, Clone)]
@@ -49,8 +49,12 @@ impl Clients {
         if self.link == Link::Tls && harness.secure.is_none() {
             harness.start_secure().await?;
         }
-        let target = match &mut harness.secure {
-            Some(secure) if self.link == Link::Tls => &mut secure.target,
+        if self.link == Link::Ensemble && harness.durable.is_none() {
+            harness.start_durable().await?;
+        }
+        let target = match (self.link, &mut harness.secure, &mut harness.durable) {
+            (Link::Tls, Some(secure), _) => &mut secure.target,
+            (Link::Ensemble, _, Some(durable)) => &mut durable.target,
             _ => &mut harness.target,
         };
         let relay = match self.link {
@@ -82,17 +86,18 @@ impl Clients {
         options: TrialOptions,
     ) -> Result<Sample> {
         let Environment { workers, target, relay, measured } = environment;
-        let mut tree = target.take_tree(self.tree.unwrap_or(EMPTY_FOLDER)).await?;
+        let mut tree = target.take_tree(self.tree.unwrap_or(Shape::EMPTY)).await?;
+        if matches!(self.work, Work::LockPerKey { some_fail: true, .. }) {
+            let create = target.client.create().with_acl([Acl::anyone(Perms::READ)]);
+            create.for_path(format!("{}/{READ_ONLY_NODE}", tree.root), "").await?;
+        }
+        let address = relay.map_or_else(|| target.address.clone(), |relay| relay.address.to_string());
         let job = Job {
-            work: self.work.clone(),
-            address: relay.map_or_else(|| target.address.clone(), |relay| relay.address.to_string()),
             tls: target.tls.clone(),
             runtime: self.runtime,
-            root: tree.root.clone(),
-            paths: if self.work.needs_paths() { tree.paths.clone() } else { Vec::new() },
-            value_size: tree.shape.value_size,
             millis: options.length.as_millis() as u64,
             warming_up: options.warming_up,
+            ..Job::new(&self.work, address, &tree)
         };
         let mut worker = workers.take(implementation).await?;
         worker.prepare(&job).await?;
@@ -124,7 +129,7 @@ impl Clients {
         if !matches!(self.work, Work::DeleteTree) {
             target.put_back(tree);
         }
-        Ok(Sample { elapsed, report })
+        Ok(Sample::new(elapsed, report))
     }
 
     /// Checks what the timed work has left on the server, before the worker cleans up.
@@ -139,6 +144,9 @@ impl Clients {
             }
             // A folder and a contender for each.
             Work::Hold { locks, .. } => 2 * locks,
+            Work::CreateAll { nodes, some_fail } => {
+                (0..nodes).filter(|node| !is_to_fail(*node, some_fail)).count()
+            }
             Work::Populate { sessions, nodes } => sessions + nodes,
             _ => return Ok(()),
         };

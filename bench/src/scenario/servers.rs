@@ -36,7 +36,7 @@ pub(super) async fn start(implementation: Implementation) -> Result<Sample> {
     })
     .await?;
     client.close().await;
-    Ok(Sample { elapsed, report: Report::of(1) })
+    Ok(Sample::new(elapsed, Report::of(1)))
 }
 
 /// The CPU time is the server's. Ours runs in this process, which does nothing else meanwhile.

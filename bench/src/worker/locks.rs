@@ -9,7 +9,10 @@ use futures::future::try_join_all;
 use tokio::time::sleep;
 
 use super::{Held, Library, in_tasks, timed};
-use crate::job::{Job, Lock, Report, SETTLING};
+use crate::job::{Job, Lock, READ_ONLY_NODE, Report, SETTLING, is_to_fail};
+
+/// Our client keeps further waiters of one lock in memory, where the server does not show them.
+const QUEUED_PER_SESSION: usize = 64;
 
 /// A critical section that notices a second holder, and a grant out of the queue's order.
 #[derive(Debug, Default)]
@@ -101,9 +104,18 @@ pub(super) async fn waiters<L: Library>(clients: &[L], job: &Arc<Job>, waiters: 
         })
         .collect();
     let queue = tokio::spawn(in_tasks(queue));
-    // Twice on each session, so that the listings and watches that follow the creates are done too.
-    for client in [clients, clients].concat() {
-        until_contenders(&client, &job.root, waiters + 1).await?;
+    let mut queued = waiters.min(clients.len() * QUEUED_PER_SESSION) + 1;
+    // Until a pass over all sessions finds no further node, so that the listings and watches that follow the
+    // creates are done too.
+    loop {
+        for client in clients {
+            until_contenders(client, &job.root, queued).await?;
+        }
+        let found = clients[0].count_children(&job.root).await?;
+        if found == queued {
+            break;
+        }
+        queued = found;
     }
     timed(async {
         section.is_occupied.store(false, SeqCst);
@@ -134,11 +146,52 @@ pub(super) async fn hold<L: Library>(
     let (parts, releases): (Vec<_>, Vec<_>) =
         timed(in_tasks(shares.collect::<Vec<_>>())).await?.into_iter().unzip();
     try_join_all(releases.into_iter().flatten().collect::<Vec<_>>()).await?;
-    // zookeeper-async panics if its session ends before its releases do. An empty folder may be gone.
-    for path in (0..locks).map(|number| format!("{}/lock{number}", job.root)) {
+    until_released(client, (0..locks).map(|number| format!("{}/lock{number}", job.root)).collect()).await;
+    Ok(Report::merge(parts))
+}
+
+pub(super) async fn per_key<L: Library>(
+    client: &L,
+    job: &Arc<Job>,
+    tasks: usize,
+    some_fail: bool,
+) -> Result<Report> {
+    let task = |task: usize, deadline: Instant| {
+        let (client, job) = (client.clone(), job.clone());
+        async move {
+            let (mut report, mut last_held) = (Report::default(), None);
+            while report.operations == 0 || Instant::now() < deadline {
+                let is_refused = is_to_fail(task + report.operations, some_fail);
+                let parent =
+                    if is_refused { format!("{}/{READ_ONLY_NODE}", job.root) } else { job.root.clone() };
+                let path = format!("{parent}/key{}", task + report.operations * tasks);
+                let started = Instant::now();
+                let acquired = client.lock(Lock::Mutex, &path).await;
+                if is_refused {
+                    ensure!(acquired.is_err(), "a lock was granted below a read-only node");
+                } else {
+                    acquired?.release.await?;
+                    last_held = Some(path);
+                }
+                report.record(started);
+            }
+            Ok((report, last_held))
+        }
+    };
+    let parts = timed(async {
+        let deadline = job.deadline();
+        in_tasks((0..tasks).map(|number| task(number, deadline))).await
+    });
+    let (parts, last_held): (Vec<_>, Vec<_>) = parts.await?.into_iter().unzip();
+    until_released(client, last_held.into_iter().flatten().collect()).await;
+    Ok(Report::merge(parts))
+}
+
+/// zookeeper-async panics if its session ends before its releases do. An empty directory may be gone.
+async fn until_released<L: Library>(client: &L, paths: Vec<String>) {
+    for path in paths {
         while client.count_children(&path).await.is_ok_and(|contenders| contenders > 0) {}
     }
-    Ok(Report::merge(parts))
 }
 
 pub(super) async fn failover<L: Library>(clients: &[L], job: &Arc<Job>) -> Result<Report> {

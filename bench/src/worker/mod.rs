@@ -1,5 +1,7 @@
 //! An implementation's process: it takes jobs from standard input, as [`crate::job`] describes.
 
+mod creates;
+mod fleet;
 mod floor;
 mod locks;
 mod ours;
@@ -33,9 +35,16 @@ trait Library: Clone + Send + Sync + 'static {
 
     fn set(&self, path: &str, value: Vec<u8>) -> impl Task<()>;
 
+    fn create(&self, path: &str, value: Vec<u8>) -> impl Task<()>;
+
     fn count_children(&self, path: &str) -> impl Task<usize>;
 
     fn lock(&self, lock: Lock, path: &str) -> impl Task<Held>;
+
+    /// Creates independent nodes, and says of each whether that succeeded.
+    fn create_all(&self, nodes: Vec<(String, Vec<u8>)>) -> impl Task<Vec<bool>> {
+        creates::one_request_each(self, nodes)
+    }
 
     fn get_batch(&self, _paths: Vec<&str>) -> impl Task<Vec<Bytes>> {
         async { bail!("no batches") }
@@ -118,11 +127,13 @@ pub(crate) fn serve(implementation: Implementation) -> Result<()> {
         if line.is_empty() {
             return Ok(());
         }
-        let job: Job = serde_json::from_str(&line)?;
+        let job = Job { implementation: Some(implementation), ..serde_json::from_str(&line)? };
         let report = match implementation {
-            Implementation::Ours => on_runtime::<zk_client::Client>(job),
-            Implementation::ZookeeperClient => on_runtime::<::zookeeper_client::Client>(job),
-            Implementation::ZookeeperAsync => on_runtime::<Arc<::zookeeper_async::ZooKeeper>>(job),
+            Implementation::Ours | Implementation::OursOnRuntime | Implementation::OursUnbatched => {
+                on_runtime(job, run_ours)
+            }
+            Implementation::ZookeeperClient => on_runtime(job, run::<::zookeeper_client::Client>),
+            Implementation::ZookeeperAsync => on_runtime(job, run::<Arc<::zookeeper_async::ZooKeeper>>),
             Implementation::Floor => floor::run(&job),
             Implementation::Curator | Implementation::Apache => bail!("{implementation} is no Rust library"),
         };
@@ -161,7 +172,7 @@ async fn in_tasks<T: Send + 'static>(
     try_join_all(work.into_iter().map(tokio::spawn).map(async |task| task.await?)).await
 }
 
-fn on_runtime<L: Library>(job: Job) -> Result<Report> {
+fn on_runtime<F: Task<Report> + 'static>(job: Job, run: fn(Arc<Job>) -> F) -> Result<Report> {
     let mut builder = if job.runtime == Runtime::CurrentThread {
         runtime::Builder::new_current_thread()
     } else {
@@ -169,8 +180,18 @@ fn on_runtime<L: Library>(job: Job) -> Result<Report> {
     };
     let runtime = builder.enable_all().build()?;
     match job.runtime {
-        Runtime::Main => runtime.block_on(run::<L>(Arc::new(job))),
-        _ => runtime.block_on(runtime.spawn(run::<L>(Arc::new(job))))?,
+        Runtime::Main => runtime.block_on(run(Arc::new(job))),
+        _ => runtime.block_on(runtime.spawn(run(Arc::new(job))))?,
+    }
+}
+
+/// Runs the jobs that no other Rust library takes part in, and all others too.
+async fn run_ours(job: Arc<Job>) -> Result<Report> {
+    match job.work {
+        Work::Subscribe { sessions, reads } => fleet::subscribe(&job, sessions, reads).await,
+        Work::Increment { sessions } => fleet::increment(&job, sessions).await,
+        Work::IdleConsumers { consumers, items } => fleet::idle_consumers(&job, consumers, items).await,
+        _ => run::<zk_client::Client>(job).await,
     }
 }
 
@@ -199,7 +220,17 @@ async fn run<L: Library>(job: Arc<Job>) -> Result<Report> {
         Work::CacheChange => recipes::cache_change(client, job).await,
         Work::Discover { instances, cached } => recipes::discover(client, job, instances, cached).await,
         Work::Drain { items, overlaps } => recipes::drain(client, job, items, overlaps).await,
-        Work::Populate { .. } => bail!("only the floor populates a server"),
+        Work::LockPerKey { tasks, some_fail } => locks::per_key(client, job, tasks, some_fail).await,
+        Work::CreateAll { nodes, some_fail } => creates::all(client, job, nodes, some_fail).await,
+        Work::ReadOnce { tasks } => reads::once_each(client, job, tasks).await,
+        Work::LoadCaches { caches } => recipes::load_caches(client, job, caches).await,
+        Work::TakeOne { items, item_size } => recipes::take_one(client, job, items, item_size).await,
+        Work::Populate { .. }
+        | Work::Subscribe { .. }
+        | Work::Increment { .. }
+        | Work::IdleConsumers { .. } => {
+            bail!("this work is not for every library")
+        }
     }?;
     try_join_all(clients.into_iter().map(L::close)).await?;
     Ok(report)

@@ -22,7 +22,7 @@ impl Library for Client {
     type Value = Bytes;
 
     async fn connect(job: &Job) -> Result<Self> {
-        target::connect(&job.address, job.tls.as_deref()).await
+        Ok(target::builder(&job.address, job.tls.as_deref()).connect().await?)
     }
 
     async fn close(self) -> Result<()> {
@@ -36,6 +36,11 @@ impl Library for Client {
 
     async fn set(&self, path: &str, value: Vec<u8>) -> Result<()> {
         self.set_data().for_path(path, value).await?;
+        Ok(())
+    }
+
+    async fn create(&self, path: &str, value: Vec<u8>) -> Result<()> {
+        Client::create(self).for_path(path, value).await?;
         Ok(())
     }
 

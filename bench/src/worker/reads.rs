@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use tokio::sync::mpsc;
 
 use super::{Library, in_tasks, timed};
-use crate::job::{Job, Report};
+use crate::job::{Job, Report, SMALL_READS};
 use crate::tree::{check_value, spread, value};
 
 const WATCH_SETTERS: usize = 256;
@@ -81,4 +81,19 @@ pub(super) async fn watches<L: Library>(client: &L, job: &Arc<Job>, changes: usi
     let due = spread(job.paths.len(), changes).map(|node| job.paths[node].clone()).collect();
     ensure!(changed == due && fired.is_empty(), "other watches fired than those of the changed nodes");
     Ok(Report::default())
+}
+
+pub(super) async fn once_each<L: Library>(client: &L, job: &Arc<Job>, tasks: usize) -> Result<Report> {
+    for _ in 0..SMALL_READS {
+        client.get(&job.root).await?;
+    }
+    let reads = (0..tasks).map(|task| {
+        let (client, job, node) = (client.clone(), job.clone(), task % job.paths.len());
+        async move {
+            let Ok(value) = client.get(&job.paths[node]).await else { return Ok(false) };
+            check_value(node, job.value_size, value.as_ref()).map(|()| true)
+        }
+    });
+    let succeeded = timed(in_tasks(reads.collect::<Vec<_>>())).await?;
+    Ok(Report { failures: succeeded.iter().filter(|succeeded| !**succeeded).count(), ..Report::of(tasks) })
 }

@@ -4,14 +4,17 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use futures::StreamExt;
+use futures::future::try_join_all;
 
 use super::{Library, timed};
 use crate::job::{Job, Report};
 use crate::platform::heap_bytes;
-use crate::tree::value;
+use crate::tree::{check_value, value};
 
 /// A prime, so that successive writes land far apart in the tree.
 const STRIDE: usize = 7919;
+
+const PUTS_IN_FLIGHT: usize = 1_000;
 
 /// A pick is quicker than a look at the clock.
 const ROUNDS_OF_PICKS: usize = 100;
@@ -21,6 +24,15 @@ pub(super) async fn cache_load<L: Library>(client: &L, job: &Job) -> Result<Repo
     let cache = timed(client.cache(&job.root)).await?;
     let heap_bytes = heap_bytes().zip(before).map(|(after, before)| after.saturating_sub(before));
     Ok(Report { heap_bytes, digest: Some(cache.digest().await), ..Report::default() })
+}
+
+pub(super) async fn load_caches<L: Library>(client: &L, job: &Job, count: usize) -> Result<Report> {
+    let caches = timed(async { try_join_all((0..count).map(|_| client.cache(&job.root))).await }).await?;
+    let digest = caches[0].digest().await;
+    for cache in &caches {
+        ensure!(cache.digest().await == digest, "the caches differ from each other");
+    }
+    Ok(Report { digest: Some(digest), ..Report::of(count) })
 }
 
 pub(super) async fn cache_follow<L: Library>(client: &L, job: &Job, changes: usize) -> Result<Report> {
@@ -86,4 +98,20 @@ pub(super) async fn drain<L: Library>(client: &L, job: &Job, count: usize, overl
     let left = client.count_children(&format!("{}/items", job.root)).await?;
     ensure!(left == 0, "{left} items are still in the queue");
     Ok(Report::of(count))
+}
+
+pub(super) async fn take_one<L: Library>(
+    client: &L,
+    job: &Job,
+    count: usize,
+    item_size: usize,
+) -> Result<Report> {
+    client.fill_queue(&job.root, vec![value(0, item_size, 0)]).await?;
+    for first in (1..count).step_by(PUTS_IN_FLIGHT) {
+        let items = (first..count.min(first + PUTS_IN_FLIGHT)).map(|item| value(item, item_size, 0));
+        client.fill_queue(&job.root, items.collect()).await?;
+    }
+    let taken = timed(client.drain_queue(&job.root, 1, false)).await?;
+    check_value(0, item_size, &taken[0])?;
+    Ok(Report::of(1))
 }

@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 use zookeeper_async::recipes::cache::{PathChildrenCache, PathChildrenCacheEvent};
 use zookeeper_async::recipes::distributed_queue::DistributedQueue;
 use zookeeper_async::recipes::shared_lock;
-use zookeeper_async::{ZooKeeper, ZooKeeperExt};
+use zookeeper_async::{Acl, CreateMode, ZooKeeper, ZooKeeperExt};
 
 use super::{Held, Library, LoadedCache};
 use crate::job::{Job, Lock};
@@ -38,6 +38,11 @@ impl Library for Arc<ZooKeeper> {
 
     async fn set(&self, path: &str, value: Vec<u8>) -> Result<()> {
         self.set_data(path, value, None).await?;
+        Ok(())
+    }
+
+    async fn create(&self, path: &str, value: Vec<u8>) -> Result<()> {
+        ZooKeeper::create(self, path, value, Acl::open_unsafe().clone(), CreateMode::Persistent).await?;
         Ok(())
     }
 

@@ -44,6 +44,11 @@ impl Library for Client {
         Ok(())
     }
 
+    async fn create(&self, path: &str, value: Vec<u8>) -> Result<()> {
+        Client::create(self, path, &value, &CreateMode::Persistent.with_acls(Acls::anyone_all())).await?;
+        Ok(())
+    }
+
     async fn count_children(&self, path: &str) -> Result<usize> {
         Ok(self.list_children(path).await?.len())
     }

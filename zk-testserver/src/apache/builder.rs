@@ -26,6 +26,7 @@ pub struct ApacheBuilder {
     properties: BTreeMap<String, String>,
     files: BTreeMap<&'static str, String>,
     stock_jit: bool,
+    max_heap_megabytes: Option<u32>,
     lists_child_watches: bool,
     pub(super) data_parent: Option<PathBuf>,
     pub(super) has_tls: bool,
@@ -39,6 +40,7 @@ impl Default for ApacheBuilder {
             properties: BTreeMap::new(),
             files: BTreeMap::from([("logback.xml", LOGBACK.to_owned())]),
             stock_jit: false,
+            max_heap_megabytes: None,
             lists_child_watches: false,
             data_parent: None,
             has_tls: false,
@@ -107,6 +109,12 @@ impl ApacheBuilder {
     /// Leaves the JVM's compilers and collector at their defaults, as a benchmark must.
     pub fn stock_jit(mut self) -> Self {
         self.stock_jit = true;
+        self
+    }
+
+    /// Limits the JVM's heap (`-Xmx`). The default is the JVM's own, a quarter of the machine's memory.
+    pub fn max_heap(mut self, megabytes: u32) -> Self {
+        self.max_heap_megabytes = Some(megabytes);
         self
     }
 
@@ -202,6 +210,7 @@ impl ApacheBuilder {
             jars.push(java::compile("BothWatchTables", include_bytes!("BothWatchTables.java"), &jars).await?);
         }
         let mut arguments = java::jvm_options(self.stock_jit);
+        arguments.extend(self.max_heap_megabytes.map(|megabytes| format!("-Xmx{megabytes}m").into()));
         arguments.extend(self.properties.iter().map(|(key, value)| format!("-D{key}={value}").into()));
         arguments.extend(classpath::option(&jars)?);
         arguments.extend([main_class.into(), "zoo.cfg".into()]);
