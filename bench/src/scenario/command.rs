@@ -17,7 +17,7 @@ use crate::job::Report;
 use crate::measure::{Elapsed, Sample, timed};
 use crate::tree::{Shape, value};
 
-const PACKAGE: &str = "zk-cli";
+const PACKAGE: &str = "zk-command";
 const DEBIAN_ZKCLI: &str = "/usr/share/zookeeper/bin/zkCli.sh";
 const PATH: &str = "/one-shot";
 const VALUE: &str = "a value for the command to print";
