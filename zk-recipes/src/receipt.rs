@@ -3,40 +3,43 @@
 //! On a busy node the client cannot tell its own write from a rival's. So the transaction also creates a
 //! receipt: an ephemeral node with a unique name, which exists exactly if the transaction was applied.
 
-use zk_client::{Client, CreateMode, Error, ErrorCode, ErrorKind, Op, Result, SessionId, path};
+use zk_client::{Client, CreateMode, ErrorCode, ErrorKind, Op, Result, SessionId, path};
 
-use crate::steps::{is_helper_refused, is_refusal};
+use crate::steps::{create_and_delete, is_helper_refused, is_refusal, without_doubt};
 
-/// Applies `ops` once, or fails. The receipt goes into `folder`, and is deleted again in the background.
+/// Applies `ops` once, or fails. The receipt goes into `directory`, and is deleted again in the background.
 ///
-/// The outcome stays unknown only if the session, and with it the receipt, ends before the client can look, if
-/// the deadline or the retries run out first, or if `folder` takes no children. A missing folder is `NoNode`.
-pub(crate) async fn commit_once(client: &Client, folder: &str, ops: &[Op]) -> Result<()> {
+/// Where the receipt is refused, or could not be deleted again, the operations are sent without it. The outcome of
+/// a lost reply can then stay unknown. It also does if the session, and with it the receipt, ends before the
+/// client can check, or if the deadline or the retries run out first. A missing directory is `NoNode`.
+pub(crate) async fn commit_once(client: &Client, directory: &str, ops: &[Op]) -> Result<()> {
     let transaction = || client.transaction().ops(ops.iter().cloned());
     loop {
         let session = client.wait_connected().await?;
-        let mut receipt = client.protected_node(path::child(folder, "receipt"))?;
+        let mut receipt = client.protected_node(path::child(directory, "receipt"))?;
         let name = receipt.path().to_owned();
         receipt.confirm(&name);
         let create = Op::create(&name, "").with_mode(CreateMode::Ephemeral);
-        let Err(error) = transaction().op(create).commit().await else { return Ok(()) };
+        let Err(error) = transaction().ops(create_and_delete(&name)).op(create).commit().await else {
+            return Ok(());
+        };
         if !error.is_outcome_unknown() {
             receipt.forget();
-            return if is_helper_refused(&error, ops.len()) {
-                transaction().commit().await.map(drop)
-            } else {
-                Err(error)
-            };
+            if is_helper_refused(&error, ops.len()) {
+                return transaction().commit().await.map(drop);
+            }
+            return Err(error);
         }
         match was_applied(client, &name, session).await {
             Some(true) => return Ok(()),
             Some(false) => receipt.forget(),
             None => return Err(error),
         }
-        client.back_off(Error::new(error.operation(), error.path(), error.kind().clone())).await?;
+        client.back_off(without_doubt(&error)).await?;
     }
 }
 
+/// Checks for the receipt. `None` means that there is no telling.
 async fn was_applied(client: &Client, receipt: &str, session: SessionId) -> Option<bool> {
     // A check goes through the leader. A read might miss the receipt because the session has just expired.
     match client.transaction().requiring(receipt).commit().await {

@@ -36,13 +36,21 @@ pub(crate) fn tolerate<T>(result: Result<T>, code: ErrorCode) -> Result<Option<T
 /// A helper node is an ephemeral node that Curator's recipe does not need, such as a receipt. It can be refused by
 /// an ACL, by a parent that is ephemeral, by a quota that is used up, or because the session is a local one.
 pub(crate) fn is_helper_refused(error: &Error, first_index: usize) -> bool {
-    use ErrorCode::{EphemeralOnLocalSession, NoAuth, NoChildrenForEphemerals, QuotaExceeded};
+    use ErrorCode::{
+        EphemeralOnLocalSession, NoAuth, NoChildrenForEphemerals, QuotaExceeded, SessionExpired,
+    };
     match error.kind() {
-        // The server refuses this before it looks at the operations, so the index means nothing.
-        ErrorKind::Refused(EphemeralOnLocalSession) => true,
+        // A local session is refused before the operations are looked at, so the index means nothing. The leader
+        // does not know a follower's local session, and calls it expired.
+        ErrorKind::Refused(EphemeralOnLocalSession | SessionExpired) => true,
         ErrorKind::Refused(NoAuth | NoChildrenForEphemerals | QuotaExceeded) => {
             error.failed_index().is_some_and(|index| index >= first_index)
         }
         _ => false,
     }
+}
+
+/// Returns the error without its doubt, for a write that is known not to have been applied, or was only a helper's.
+pub(crate) fn without_doubt(error: &Error) -> Error {
+    Error::new(error.operation(), error.path(), error.kind().clone())
 }

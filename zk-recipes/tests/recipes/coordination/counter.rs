@@ -1,6 +1,6 @@
 use futures::future::join_all;
 use zk_client::{Acl, CreateMode, ErrorKind, Perms};
-use zk_recipes::{AtomicChange, DistributedAtomicLong};
+use zk_recipes::{AtomicChange, DistributedAtomicLong, DistributedBarrier};
 
 use super::*;
 
@@ -113,4 +113,19 @@ async fn a_crowd_of_rivals_does_not_try_once_for_each_other() {
     assert_eq!(counter(&clients[0].0).get().await.unwrap(), CROWD as i64);
     let tries: usize = clients.iter().map(|(_, proxy)| proxy.count(Match::set_data())).sum();
     assert!(tries < CROWD * 10, "{tries} tries");
+}
+
+#[tokio::test]
+async fn no_helper_node_is_left_where_the_acl_forbids_deleting() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    let no_delete = [Acl::anyone(Perms::READ | Perms::WRITE | Perms::CREATE)];
+    client.create().with_acl(no_delete).for_path("/a", "").await.unwrap();
+    let (hits, child) =
+        (DistributedAtomicLong::new(&client, "/a"), DistributedBarrier::new(&client, "/a/gate"));
+    for expected in 1..=20 {
+        assert_eq!(hits.as_ref().unwrap().increment().await.unwrap().after, expected);
+    }
+    child.unwrap().set().await.unwrap();
+    assert_eq!(children(&client, "/a").await, ["gate"]);
 }
