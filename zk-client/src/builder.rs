@@ -225,11 +225,11 @@ impl ClientBuilder {
         let timeout =
             self.call_timeout.unwrap_or(self.settings.session_timeout.max(self.settings.connection_timeout));
         let (commands, inbox) = mpsc::unbounded_channel();
-        let (cleanups, janitor) = Cleanups::new();
+        let (cleanups, cleanup_task) = Cleanups::new();
         let connector = Connector::new(hosts, self.network, self.credentials, self.sasl);
         let shared = Arc::new(Shared::new(self.settings, runtime.clone(), connector, cleanups, commands));
         driver::spawn(&shared, inbox);
-        runtime.spawn(janitor.run(shared.clone()));
+        runtime.spawn(cleanup_task.run(shared.clone()));
         let client = Client(Arc::new(View {
             owner: Some(Arc::new(Owner(shared.clone()))),
             shared,

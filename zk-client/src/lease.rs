@@ -118,14 +118,14 @@ pub(crate) fn least_left(session_timeout: Duration) -> Duration {
 
 /// Where the session publishes its lease.
 #[derive(Debug, Default)]
-pub(crate) struct LeaseBoard {
+pub(crate) struct LeaseCell {
     keepers: AtomicUsize,
     was_ever_kept: AtomicBool,
     latest: Mutex<Option<SessionLease>>,
     published: Notify,
 }
 
-impl LeaseBoard {
+impl LeaseCell {
     pub(crate) fn publish(&self, lease: SessionLease) {
         *self.latest.lock() = Some(lease);
         self.published.notify_waiters();

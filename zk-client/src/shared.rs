@@ -17,10 +17,10 @@ use crate::cleanup::Cleanups;
 use crate::clock::Clock;
 use crate::connect::Connector;
 use crate::driver::Seat;
-use crate::lease::LeaseBoard;
-use crate::retry::Claims;
-use crate::session::Flight;
-use crate::status::StatusBoard;
+use crate::lease::LeaseCell;
+use crate::retry::InFlightCreates;
+use crate::session::RequestGroup;
+use crate::status::StatusCell;
 
 /// The builder's choices that hold for every view of a client.
 #[derive(Debug, Clone)]
@@ -39,7 +39,7 @@ pub(crate) struct Settings {
 
 /// A message to the driver.
 pub(crate) enum Command {
-    Send(Flight),
+    Send(RequestGroup),
     Unwatch {
         path: String,
         id: u64,
@@ -58,10 +58,10 @@ pub(crate) struct Shared {
     pub(crate) connector: Connector,
     pub(crate) seat: Seat,
     pub(crate) clock: Arc<Clock>,
-    pub(crate) status: StatusBoard,
-    pub(crate) lease: LeaseBoard,
+    pub(crate) status: StatusCell,
+    pub(crate) lease: LeaseCell,
     pub(crate) cleanups: Cleanups,
-    pub(crate) claims: Claims,
+    pub(crate) claims: InFlightCreates,
     /// One permit for each call that is queued or in flight.
     pub(crate) room: Semaphore,
     /// The highest zxid in any reply so far.
@@ -89,10 +89,10 @@ impl Shared {
             connector,
             seat: Seat::default(),
             clock: Arc::new(Clock::new()),
-            status: StatusBoard::new(),
-            lease: LeaseBoard::default(),
+            status: StatusCell::new(),
+            lease: LeaseCell::default(),
             cleanups,
-            claims: Claims::default(),
+            claims: InFlightCreates::default(),
             room: Semaphore::new(settings.max_pending_calls.min(Semaphore::MAX_PERMITS)),
             seen_zxid: AtomicI64::new(0),
             closing: CancellationToken::new(),

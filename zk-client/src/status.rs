@@ -85,7 +85,7 @@ impl fmt::Debug for StateStream {
 
 /// Where the session publishes its status.
 #[derive(Debug)]
-pub(crate) struct StatusBoard {
+pub(crate) struct StatusCell {
     current: RwLock<Status>,
     /// A `watch` channel would wake its waiters in a random order, and a seeded run could not repeat.
     changed: Notify,
@@ -93,7 +93,7 @@ pub(crate) struct StatusBoard {
     states: broadcast::Sender<Option<ConnectionState>>,
 }
 
-impl StatusBoard {
+impl StatusCell {
     pub(crate) fn new() -> Self {
         Self {
             current: RwLock::default(),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 use zk_proto::Acl;
 
-use crate::retry::Budget;
+use crate::retry::RetryBudget;
 use crate::scope::Scope;
 use crate::shared::{Command, Shared};
 use crate::{Client, Result, RetryPolicy, SessionId};
@@ -32,7 +32,7 @@ pub(crate) struct View {
     pub(crate) deadline: Option<Instant>,
     pub(crate) fail_fast: bool,
     pub(crate) session: Option<SessionId>,
-    pub(crate) shared_retries: Option<Arc<Budget>>,
+    pub(crate) shared_retries: Option<Arc<RetryBudget>>,
     /// Set on the view of one read that decompresses.
     pub(crate) inflate_up_to: Option<usize>,
 }

@@ -5,11 +5,11 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use zk_proto::{ErrorCode, Request, Response, Stat};
 
-use super::{Progress, Task, send_now, submit};
+use super::{PendingDelete, Task, send_now, submit};
 use crate::ops::delete_descendants;
 use crate::retry::Call;
 use crate::scope::ServerPath;
-use crate::session::{Answers, Failure, Ticket};
+use crate::session::{Answers, Failure, PendingReplies};
 use crate::{Client, ErrorKind, Result, SessionId, Status};
 
 const MAX_PENDING: usize = 100_000;
@@ -30,7 +30,7 @@ pub(crate) struct Guaranteed {
     status: Status,
     called_at: i64,
     /// Sent in the call's own place among the client's calls, so it cannot see a node that a later one makes.
-    first_look: Option<Ticket>,
+    first_look: Option<PendingReplies>,
     /// The job had to wait its turn, so the first look tells which node is meant but not that it is still there.
     pub(super) has_waited: bool,
     /// The `czxid` of the node that is meant.
@@ -44,7 +44,7 @@ impl Guaranteed {
         version: i32,
         recursive: bool,
         owner: Option<SessionId>,
-    ) -> Result<Progress> {
+    ) -> Result<PendingDelete> {
         let shared = client.shared();
         let refuse = |kind| Err(client.0.scope.error("delete", Some(path), kind));
         if shared.closing.is_cancelled() {
@@ -91,8 +91,8 @@ impl Guaranteed {
     /// Whether the node at `path` is still the one that is meant.
     async fn is_there(&mut self, call: &mut Call<'_>, path: &str, is_retry: bool) -> Result<bool> {
         let answers = match self.first_look.take() {
-            Some(ticket) => ticket.answers.await.map_err(|_| call.failed(Failure::Closed))?,
-            None => call.fly(&self.look(path), false).await?,
+            Some(pending) => pending.answers.await.map_err(|_| call.failed(Failure::Closed))?,
+            None => call.send(&self.look(path), false).await?,
         };
         let stat = match last_result(call, answers)? {
             Ok(Response::Stat(stat)) => stat,
@@ -139,7 +139,7 @@ impl Guaranteed {
     }
 }
 
-/// The result of a flight's last request, unless an earlier one failed.
+/// The result of a group's last request, unless an earlier one failed.
 fn last_result(call: &Call<'_>, answers: Answers) -> Result<Result<Response, ErrorCode>> {
     answers.into_iter().try_fold(Ok(Response::Empty), |earlier, answer| {
         earlier.map_err(|code| call.refused(code))?;

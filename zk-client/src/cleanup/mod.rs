@@ -20,7 +20,7 @@ use zk_proto::Request;
 
 use crate::retry::{Call, exponential};
 use crate::scope::ServerPath;
-use crate::session::{Flight, Terms, Ticket};
+use crate::session::{PendingReplies, RequestGroup, SendOptions};
 use crate::shared::{Command, Shared};
 use crate::{Client, ConnectionState, Result, Status};
 
@@ -50,15 +50,15 @@ pub(crate) struct Cleanups {
 }
 
 /// The task that runs them.
-pub(crate) struct Janitor(mpsc::UnboundedReceiver<Job>);
+pub(crate) struct CleanupTask(mpsc::UnboundedReceiver<Job>);
 
 /// A job's result, for a caller who may wait for it.
-pub(crate) struct Progress(oneshot::Receiver<Result<bool>>);
+pub(crate) struct PendingDelete(oneshot::Receiver<Result<bool>>);
 
 impl Cleanups {
-    pub(crate) fn new() -> (Self, Janitor) {
+    pub(crate) fn new() -> (Self, CleanupTask) {
         let (jobs, inbox) = mpsc::unbounded_channel();
-        (Self { jobs, pending: AtomicUsize::new(0), listings: Default::default() }, Janitor(inbox))
+        (Self { jobs, pending: AtomicUsize::new(0), listings: Default::default() }, CleanupTask(inbox))
     }
 
     pub(crate) fn are_pending(&self) -> bool {
@@ -71,27 +71,29 @@ impl Cleanups {
 }
 
 /// Never blocks, spawns or fails, so `Drop` can call it.
-fn submit(client: &Client, path: ServerPath, task: Task) -> Progress {
+fn submit(client: &Client, path: ServerPath, task: Task) -> PendingDelete {
     let (done, progress) = oneshot::channel();
     let cleanups = &client.shared().cleanups;
     cleanups.pending.fetch_add(1, Ordering::AcqRel);
     // After a close the job is dropped, which tells whoever waits for it.
     let _ = cleanups.jobs.send(Job { client: client.for_cleanup(), path, task, waiters: vec![done] });
-    Progress(progress)
+    PendingDelete(progress)
 }
 
 /// Queues a job's first requests ahead of every later call, unless they are too large to send.
-fn send_now(shared: &Shared, requests: Vec<Request>) -> Option<Ticket> {
+fn send_now(shared: &Shared, requests: Vec<Request>) -> Option<PendingReplies> {
     if requests.iter().any(|request| request.frame_length() > shared.settings.max_request_size) {
         return None;
     }
-    let (flight, ticket) =
-        Flight::new(requests, Terms { cleanup: true, needs_quorum: true, ..Terms::default() });
-    shared.post(Command::Send(flight));
-    Some(ticket)
+    let (group, pending) = RequestGroup::new(
+        requests,
+        SendOptions { cleanup: true, needs_quorum: true, ..SendOptions::default() },
+    );
+    shared.post(Command::Send(group));
+    Some(pending)
 }
 
-impl Progress {
+impl PendingDelete {
     /// Waits as long as a call would. The job goes on if this gives up.
     pub(crate) async fn wait(self, client: &Client, path: &str) -> Result<bool> {
         let mut call = Call::new(client, "delete", Some(path));
@@ -106,7 +108,7 @@ impl Task {
         let mut round = 0_u32;
         loop {
             let mut call = Call::new(client, "delete", Some(path));
-            (call.terms.cleanup, call.terms.needs_quorum) = (true, true);
+            (call.options.cleanup, call.options.needs_quorum) = (true, true);
             let result = match &mut self {
                 Self::Guaranteed(delete) => delete.try_once(&mut call, path, round > 0).await,
                 Self::Protected(removal) => removal.try_once(&mut call, path).await,
@@ -169,7 +171,7 @@ impl Job {
     }
 }
 
-impl Janitor {
+impl CleanupTask {
     pub(crate) async fn run(mut self, shared: Arc<Shared>) {
         let mut running = FuturesUnordered::new();
         // For each guaranteed delete that runs, the one that comes next.

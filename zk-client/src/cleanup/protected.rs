@@ -5,10 +5,10 @@ use std::sync::Arc;
 use zk_proto::{ANY_VERSION, ErrorCode, Request, Response, path};
 
 use super::listings::Listing;
-use super::{Progress, Task, send_now, submit};
+use super::{PendingDelete, Task, send_now, submit};
 use crate::retry::Call;
 use crate::scope::ServerPath;
-use crate::session::{Failure, Reply, Ticket};
+use crate::session::{Failure, PendingReplies, Reply};
 use crate::{Client, Created, ErrorKind, Pending, Result};
 
 /// The owner of a node whose name starts with Curator's protection prefix, `_c_<uuid>-`. For recipes that send
@@ -77,7 +77,7 @@ impl ProtectedNode {
     }
 
     pub(crate) async fn find_in(&mut self, call: &mut Call<'_>) -> Result<Option<Created>> {
-        call.terms.needs_quorum = true;
+        call.options.needs_quorum = true;
         let listing = list(call, path::split(&self.path).0).await?;
         let Some(path) = search(call, &self.path, listing).await?.pop() else { return Ok(None) };
         match call.read(&Request::Exists { path: path.clone(), watch: false }).await?.result {
@@ -107,7 +107,7 @@ impl ProtectedNode {
         Box::pin(async move { progress.wait(&client, &path).await })
     }
 
-    fn start_removal(&mut self) -> Progress {
+    fn start_removal(&mut self) -> PendingDelete {
         let confirmed = std::mem::replace(&mut self.state, State::Disarmed) == State::Confirmed;
         let first_try = confirmed.then(|| send_now(self.client.shared(), vec![delete(&self.path)])).flatten();
         submit(&self.client, self.path.clone(), Task::Protected(Removal { confirmed, first_try }))
@@ -159,20 +159,20 @@ async fn search(call: &mut Call<'_>, prefix: &str, listing: Listing) -> Result<V
 /// No later node can have this name, so deleting it again does no harm.
 pub(super) struct Removal {
     confirmed: bool,
-    first_try: Option<Ticket>,
+    first_try: Option<PendingReplies>,
 }
 
 impl Removal {
     pub(super) async fn try_once(&mut self, call: &mut Call<'_>, path: &str) -> Result<bool> {
         let answers = match self.first_try.take() {
-            Some(ticket) => ticket.answers.await.map_err(|_| call.failed(Failure::Closed))?,
-            None if self.confirmed => call.fly(&[delete(path)], true).await?,
+            Some(pending) => pending.answers.await.map_err(|_| call.failed(Failure::Closed))?,
+            None if self.confirmed => call.send(&[delete(path)], true).await?,
             None => {
                 let (listings, directory) = (&call.client.shared().cleanups.listings, path::split(path).0);
                 let listing = listings.fresh(directory, list(call, directory)).await?;
                 let deletes: Vec<_> =
                     search(call, path, listing).await?.iter().map(|path| delete(path)).collect();
-                call.fly(&deletes, true).await?
+                call.send(&deletes, true).await?
             }
         };
         answers.into_iter().try_fold(false, |deleted, answer| match answer {

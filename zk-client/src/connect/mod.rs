@@ -57,7 +57,7 @@ pub(crate) struct Plan {
     /// The server that failed last, which is tried last.
     pub(crate) avoid: Option<Endpoint>,
     /// How many connections in a row broke before they were of use.
-    pub(crate) setbacks: u32,
+    pub(crate) consecutive_failures: u32,
 }
 
 /// What a server granted.

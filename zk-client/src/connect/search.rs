@@ -51,8 +51,15 @@ struct Search<'a> {
 /// Runs until a server gives a definite answer.
 pub(crate) async fn search(shared: Arc<Shared>, plan: Plan) -> Found {
     let (waiting, busy, running) = Default::default();
-    let search =
-        Search { shared: &shared, plan: &plan, waiting, busy, running, rounds: plan.setbacks, timeouts: 0 };
+    let search = Search {
+        shared: &shared,
+        plan: &plan,
+        waiting,
+        busy,
+        running,
+        rounds: plan.consecutive_failures,
+        timeouts: 0,
+    };
     let found = search.run().await;
     shared.connector.causes.lock().clear();
     found

@@ -17,7 +17,7 @@ use tokio::time::Sleep;
 
 use crate::clock::{self, Moment};
 use crate::connect::{self, Connection, Found};
-use crate::session::{Flight, Session};
+use crate::session::{RequestGroup, Session};
 use crate::shared::{Command, Shared};
 
 /// How many commands one turn takes, so that callers cannot starve the socket.
@@ -43,12 +43,12 @@ pub(crate) struct Seat {
     is_idle: AtomicBool,
 }
 
-/// Hands a flight to the session, after all that was posted before it. It never blocks.
-pub(crate) fn send(shared: &Shared, flight: Flight) {
+/// Hands a group to the session, after all that was posted before it. It never blocks.
+pub(crate) fn send(shared: &Shared, group: RequestGroup) {
     let seat = shared.seat.is_idle.load(Ordering::Relaxed).then(|| shared.seat.driver.try_lock());
     match seat.flatten().as_deref_mut() {
-        Some(Some(driver)) => driver.send_at_once(flight),
-        _ => shared.post(Command::Send(flight)),
+        Some(Some(driver)) => driver.send_at_once(group),
+        _ => shared.post(Command::Send(group)),
     }
 }
 
@@ -135,16 +135,16 @@ impl Driver {
     }
 
     /// Runs on a caller's task. Whatever is more than one write is left to the driver's.
-    fn send_at_once(&mut self, flight: Flight) {
+    fn send_at_once(&mut self, group: RequestGroup) {
         let now = self.shared.clock.now();
         let is_idle = self.inbox.is_empty()
             && self.session.is_idle()
             && self.timer.as_ref().is_some_and(|(_, fires)| now < *fires);
         let Some(socket) = self.socket.as_mut().filter(|_| is_idle) else {
-            return self.shared.post(Command::Send(flight));
+            return self.shared.post(Command::Send(group));
         };
         self.shared.seat.is_idle.store(false, Ordering::Relaxed);
-        self.session.handle_command(now, Command::Send(flight));
+        self.session.handle_command(now, Command::Send(group));
         socket.backlogged = self.session.transmit(now, &mut socket.output);
         if !socket.write(&mut Context::from_waker(Waker::noop())) || socket.backlogged {
             self.shared.post(Command::Wake);

@@ -8,7 +8,7 @@ use super::config::is_wildcard;
 use crate::connect::Host;
 use crate::{Client, ClientBuilder, Status};
 
-const PAUSE_AFTER_SETBACK: Duration = Duration::from_secs(1);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 impl ClientBuilder {
     /// Whether to follow the ensemble's list of members. The next connection then goes to a listed address,
@@ -34,7 +34,7 @@ pub(crate) async fn track(client: Client) {
                         connector.advertise(reachable(&config, connector.own_hosts(), connector.uses_tls()));
                         watch.await;
                     }
-                    Err(error) if error.is_transient() => tokio::time::sleep(PAUSE_AFTER_SETBACK).await,
+                    Err(error) if error.is_transient() => tokio::time::sleep(PAUSE_AFTER_FAILURE).await,
                     Err(error) => {
                         tracing::warn!(%error, "cannot follow the ensemble's members on this connection");
                         std::future::pending().await

@@ -6,11 +6,11 @@ use crate::retry::Call;
 use crate::session::{Answer, Batching, Reply};
 use crate::{ErrorKind, Result};
 
-const LISTINGS_PER_FLIGHT: usize = 4096;
+const LISTINGS_PER_GROUP: usize = 4096;
 
 /// One transaction costs a server far less than its deletes would alone, but holds up its other clients.
 const DELETES_PER_MULTI: usize = 256;
-const MULTIS_PER_FLIGHT: usize = 16;
+const MULTIS_PER_GROUP: usize = 16;
 
 /// At least the bytes of a multi that are no entry's, and of an entry that are not its path.
 const OVERHEAD: usize = 17;
@@ -21,17 +21,17 @@ pub(crate) async fn delete_descendants(call: &mut Call<'_>, root: &str) -> Resul
     let mut paths = list_descendants(call, root).await?;
     paths.reverse();
     let batches = split_into_multis(&paths, call.client.max_request_size());
-    for flight in batches.chunks(MULTIS_PER_FLIGHT) {
+    for group in batches.chunks(MULTIS_PER_GROUP) {
         let delete = |path: &String| MultiOp::Delete { path: path.clone(), version: ANY_VERSION };
         let multis: Vec<_> =
-            flight.iter().map(|batch| Request::Multi(batch.iter().map(delete).collect())).collect();
-        let answers = call.fly(&multis, true).await?;
-        let failed = flight.iter().zip(answers).filter(|(_, answer)| !is_applied(answer));
+            group.iter().map(|batch| Request::Multi(batch.iter().map(delete).collect())).collect();
+        let answers = call.send(&multis, true).await?;
+        let failed = group.iter().zip(answers).filter(|(_, answer)| !is_applied(answer));
         let one_by_one: Vec<_> = failed
             .flat_map(|(batch, _)| *batch)
             .map(|path| Request::Delete { path: path.clone(), version: ANY_VERSION })
             .collect();
-        for (request, answer) in one_by_one.iter().zip(call.fly(&one_by_one, true).await?) {
+        for (request, answer) in one_by_one.iter().zip(call.send(&one_by_one, true).await?) {
             if let Ok(Reply { result: Err(code), .. }) = answer
                 && !matches!(code, ErrorCode::NoNode | ErrorCode::NotEmpty)
             {
@@ -48,15 +48,15 @@ fn is_applied(answer: &Answer) -> bool {
 
 /// Every descendant, each after its parent.
 async fn list_descendants(call: &mut Call<'_>, root: &str) -> Result<Vec<String>> {
-    call.terms.batching = Batching::DataAndListings;
+    call.options.batching = Batching::DataAndListings;
     let mut paths = vec![root.to_owned()];
     let mut listed = 0;
     while listed < paths.len() {
-        let next = paths.iter().skip(listed).take(LISTINGS_PER_FLIGHT);
+        let next = paths.iter().skip(listed).take(LISTINGS_PER_GROUP);
         let listings: Vec<_> =
             next.map(|path| Request::GetChildren { path: path.clone(), watch: false }).collect();
         listed += listings.len();
-        for (request, answer) in listings.iter().zip(call.fly(&listings, false).await?) {
+        for (request, answer) in listings.iter().zip(call.send(&listings, false).await?) {
             let parent = request.path().unwrap_or(root);
             match answer.map_err(|failure| call.failed(failure))?.result {
                 Ok(Response::Names(names)) => {
@@ -79,7 +79,7 @@ async fn list_descendants(call: &mut Call<'_>, root: &str) -> Result<Vec<String>
 /// Whether the node is gone.
 async fn delete_if_leaf(call: &mut Call<'_>, path: &str) -> Result<bool> {
     let answer =
-        call.fly(&[Request::Delete { path: path.to_owned(), version: ANY_VERSION }], true).await?.pop();
+        call.send(&[Request::Delete { path: path.to_owned(), version: ANY_VERSION }], true).await?.pop();
     Ok(matches!(answer, Some(Ok(Reply { result: Ok(_) | Err(ErrorCode::NoNode), .. }))))
 }
 

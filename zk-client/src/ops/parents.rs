@@ -46,9 +46,9 @@ pub(super) fn obstacle(client: &Client, errors: &[Option<ErrorCode>]) -> Option<
     }
 }
 
-/// Makes the ancestors in one flight. A rival may remove one again, so the caller tries its create and comes back.
+/// Makes the ancestors in one group. A rival may remove one again, so the caller tries its create and comes back.
 pub(super) async fn create(call: &mut Call<'_>, path: &str, mode: CreateMode) -> Result<()> {
-    let answers = call.fly(&requests(call.client, path, mode), true).await?;
+    let answers = call.send(&requests(call.client, path, mode), true).await?;
     let errors: Vec<_> =
         answers.into_iter().map(|answer| answer.ok().and_then(|Reply { result, .. }| result.err())).collect();
     obstacle(call.client, &errors).map_or(Ok(()), |kind| Err(call.error(kind)))

@@ -211,12 +211,12 @@ impl Pipeline {
                 return Err(call.error(ErrorKind::QueueFull { limit: MAX_REQUESTS }));
             }
             // A batch that fails is sent again, which reads among writes cannot be.
-            call.terms.batching = if requests.iter().any(Request::is_write) {
+            call.options.batching = if requests.iter().any(Request::is_write) {
                 Batching::Off
             } else {
                 Batching::DataAndListings
             };
-            let answers = call.fly(&requests, false).await?.into_iter().map(Some).collect();
+            let answers = call.send(&requests, false).await?.into_iter().map(Some).collect();
             Ok(Replies { pipeline: id, requests, answers })
         })
     }

@@ -12,7 +12,7 @@ use crate::session::Batching;
 use crate::{Children, Client, NodeData, Pending, Result, Watch, WatchStream};
 
 /// How many reads of [`ReadBuilder::for_paths`] are under way at once.
-const READS_PER_FLIGHT: usize = 4096;
+const READS_PER_GROUP: usize = 4096;
 
 /// A read that gives a `T`. It is tried again, within the retry policy, until it is answered.
 #[must_use = "call for_path to run it"]
@@ -109,7 +109,7 @@ impl<T: Send + 'static> ReadBuilder<T> {
     pub fn for_paths(self, paths: impl IntoIterator<Item = impl AsRef<str>>) -> Pending<Vec<Result<T>>> {
         let paths = paths.into_iter();
         let (mut requests, mut invalid) =
-            (Vec::with_capacity(paths.size_hint().0.min(READS_PER_FLIGHT)), VecDeque::new());
+            (Vec::with_capacity(paths.size_hint().0.min(READS_PER_GROUP)), VecDeque::new());
         for (position, path) in paths.enumerate() {
             match self.prepare(path.as_ref()) {
                 Ok(request) => requests.push(request),
@@ -118,10 +118,10 @@ impl<T: Send + 'static> ReadBuilder<T> {
         }
         Box::pin(async move {
             let mut call = Call::new(&self.client, self.operation, None);
-            call.terms.batching = Batching::DataAndListings;
+            call.options.batching = Batching::DataAndListings;
             let mut results = Vec::with_capacity(requests.len() + invalid.len());
-            for flight in requests.chunks(READS_PER_FLIGHT) {
-                for (request, answer) in flight.iter().zip(call.fly(flight, false).await?) {
+            for group in requests.chunks(READS_PER_GROUP) {
+                for (request, answer) in group.iter().zip(call.send(group, false).await?) {
                     while invalid.front().is_some_and(|(position, _)| *position == results.len()) {
                         results.extend(invalid.pop_front().map(|(_, error)| Err(error)));
                     }

@@ -6,12 +6,12 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use tokio::time::Instant;
 
 #[derive(Debug, Default)]
-pub(crate) struct Budget {
+pub(crate) struct RetryBudget {
     used: AtomicU32,
     since: OnceLock<Instant>,
 }
 
-impl Budget {
+impl RetryBudget {
     /// Uses one retry. Returns how many were used before, and when the first call that needed one began.
     pub(super) fn draw(&self, call_started: Instant) -> (u32, Instant) {
         (self.used.fetch_add(1, Ordering::Relaxed), *self.since.get_or_init(|| call_started))

@@ -9,10 +9,10 @@ use tokio::sync::{SemaphorePermit, TryAcquireError};
 use tokio::time::{Instant, sleep_until, timeout_at};
 use zk_proto::{ErrorCode, Request};
 
-use super::claims::Claim;
-use super::settle;
+use super::in_flight_creates::RegisteredCreates;
+use super::lost_write;
 use crate::clock::{self, FOREVER};
-use crate::session::{Answer, Answers, Batching, Failure, Flight, Reply, Terms};
+use crate::session::{Answer, Answers, Batching, Failure, Reply, RequestGroup, SendOptions};
 use crate::shared::Shared;
 use crate::telemetry::{self, CallTimer, Queued};
 use crate::{Client, Error, ErrorKind, Result, driver};
@@ -24,10 +24,10 @@ pub(crate) struct Call<'a> {
     started: Instant,
     deadline: Instant,
     retries: u32,
-    pub(crate) terms: Terms,
+    pub(crate) options: SendOptions,
     /// A write of this call may have been applied. Every error says so until that is settled.
     pub(crate) in_doubt: bool,
-    claim: Option<Claim>,
+    claim: Option<RegisteredCreates>,
     span: tracing::Span,
     _timer: CallTimer,
 }
@@ -74,7 +74,11 @@ impl<'a> Call<'a> {
             started,
             deadline: view.deadline.map_or(timeout, |deadline| deadline.min(timeout)),
             retries: 0,
-            terms: Terms { fail_fast: view.fail_fast, session: view.session, ..Terms::default() },
+            options: SendOptions {
+                fail_fast: view.fail_fast,
+                session: view.session,
+                ..SendOptions::default()
+            },
             in_doubt: false,
             claim: None,
             span: tracing::debug_span!("zookeeper", operation, path = server_path),
@@ -114,7 +118,7 @@ impl<'a> Call<'a> {
             .as_ref()
             .map_or((self.retries, self.started), |budget| budget.draw(self.started));
         self.retries = self.retries.saturating_add(1);
-        let refuses_to_wait = self.terms.fail_fast && matches!(cause, ErrorKind::NotConnected(_));
+        let refuses_to_wait = self.options.fail_fast && matches!(cause, ErrorKind::NotConnected(_));
         let Some(delay) = view.retry_policy.next_delay(used, since.elapsed()).filter(|_| !refuses_to_wait)
         else {
             return Err(self.error(cause));
@@ -156,7 +160,7 @@ impl<'a> Call<'a> {
     pub(crate) async fn outlast<T>(&mut self, work: impl Future<Output = T>) -> Result<T> {
         let mut work = pin!(work);
         loop {
-            if !self.terms.fail_fast || self.client.status().is_connected() {
+            if !self.options.fail_fast || self.client.status().is_connected() {
                 match self.wait(&mut work).await {
                     Waited::Done(output) => return Ok(output),
                     Waited::Deadline => return Err(self.timed_out()),
@@ -172,13 +176,13 @@ impl<'a> Call<'a> {
     }
 
     async fn find_room(&self) -> Result<Option<SemaphorePermit<'a>>> {
-        if self.terms.cleanup {
+        if self.options.cleanup {
             return Ok(None);
         }
         let shared = self.shared();
         let full = || self.error(ErrorKind::QueueFull { limit: shared.settings.max_pending_calls });
         let permit = match shared.room.try_acquire() {
-            Err(TryAcquireError::NoPermits) if self.terms.fail_fast => return Err(full()),
+            Err(TryAcquireError::NoPermits) if self.options.fail_fast => return Err(full()),
             Err(TryAcquireError::NoPermits) => {
                 // Without the task budget, callers join the line in the order in which they were polled.
                 let turn =
@@ -190,22 +194,23 @@ impl<'a> Call<'a> {
         permit.map(Some).ok_or_else(|| self.failed(Failure::Closed))
     }
 
-    /// Sends the requests once, as one flight.
+    /// Sends the requests once, as one group.
     async fn attempt(&mut self, requests: &[Request]) -> Result<Answers> {
         let _queued = Queued::enter();
         let _permit = self.find_room().await?;
         if Instant::now() >= self.deadline {
             return Err(self.timed_out());
         }
-        let terms = Terms { needs_quorum: self.terms.needs_quorum || self.in_doubt, ..self.terms };
-        let (flight, mut ticket) = Flight::new(requests.to_vec(), terms);
-        driver::send(self.shared(), flight);
+        let options =
+            SendOptions { needs_quorum: self.options.needs_quorum || self.in_doubt, ..self.options };
+        let (group, mut pending) = RequestGroup::new(requests.to_vec(), options);
+        driver::send(self.shared(), group);
         loop {
-            let waited = self.wait(&mut ticket.answers).await;
+            let waited = self.wait(&mut pending.answers).await;
             if let Waited::Done(Ok(answers)) = waited {
                 return Ok(answers);
             }
-            let was_sent = !ticket.withdraw();
+            let was_sent = !pending.withdraw();
             match waited {
                 // The session is about to report the loss.
                 Waited::Disconnected if was_sent => continue,
@@ -222,9 +227,9 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// Sends the requests as one flight, and again as a whole until each has a final answer. Once a write may
+    /// Sends the requests as one group, and again as a whole until each has a final answer. Once a write may
     /// have run, the answers are returned as they are, unless the writes are `repeatable`.
-    pub(crate) async fn fly(&mut self, requests: &[Request], repeatable: bool) -> Result<Answers> {
+    pub(crate) async fn send(&mut self, requests: &[Request], repeatable: bool) -> Result<Answers> {
         if requests.is_empty() {
             return Ok(Answers::new());
         }
@@ -233,7 +238,7 @@ impl<'a> Call<'a> {
             return Err(self.error(ErrorKind::RequestTooLarge { size, limit }));
         }
         if self.claim.is_none() {
-            self.claim = self.shared().claims.stake(requests);
+            self.claim = self.shared().claims.register(requests);
         }
         let was_in_doubt = self.in_doubt;
         loop {
@@ -256,7 +261,7 @@ impl<'a> Call<'a> {
                 Ok(_) => ErrorKind::Refused(ErrorCode::Throttled),
                 Err(failure @ (Failure::SessionLost | Failure::Closed)) => return Err(self.failed(*failure)),
                 Err(Failure::Batch) => {
-                    self.terms.batching = Batching::Off;
+                    self.options.batching = Batching::Off;
                     continue;
                 }
                 Err(failure) => failure_kind(self.shared(), *failure),
@@ -267,28 +272,28 @@ impl<'a> Call<'a> {
         }
     }
 
-    async fn fly_one(&mut self, request: &Request) -> Result<Answer> {
-        let answer = self.fly(slice::from_ref(request), false).await?.pop();
+    async fn send_one(&mut self, request: &Request) -> Result<Answer> {
+        let answer = self.send(slice::from_ref(request), false).await?.pop();
         answer.ok_or_else(|| self.error(ErrorKind::BadReply))
     }
 
     /// Runs a request that changes nothing.
     pub(crate) async fn read(&mut self, request: &Request) -> Result<Reply> {
-        self.fly_one(request).await?.map_err(|failure| self.failed(failure))
+        self.send_one(request).await?.map_err(|failure| self.failed(failure))
     }
 
     /// Runs a write, and sends it again only where it is proven not to have been applied.
     /// `None` leaves the call in doubt: the reply was lost, and the write may have been applied.
     pub(crate) async fn write(&mut self, request: &Request) -> Result<Option<Reply>> {
         loop {
-            let failure = match self.fly_one(request).await? {
+            let failure = match self.send_one(request).await? {
                 Ok(reply) => return Ok(Some(reply)),
                 Err(failure) => failure,
             };
             let was_in_doubt = std::mem::replace(&mut self.in_doubt, true);
-            let Failure::Lost { horizon } = failure else { return Err(self.failed(failure)) };
+            let Failure::Lost { last_seen_zxid } = failure else { return Err(self.failed(failure)) };
             Box::pin(self.pause(ErrorKind::ConnectionLoss)).await?;
-            if !Box::pin(settle::was_not_applied(self, request, horizon)).await? {
+            if !Box::pin(lost_write::was_not_applied(self, request, last_seen_zxid)).await? {
                 return Ok(None);
             }
             self.in_doubt = was_in_doubt;

@@ -2,13 +2,13 @@
 
 mod budget;
 mod call;
-mod claims;
+mod in_flight_creates;
+mod lost_write;
 mod policy;
 mod schedule;
-mod settle;
 
-pub(crate) use budget::Budget;
+pub(crate) use budget::RetryBudget;
 pub(crate) use call::{Call, failure_kind};
-pub(crate) use claims::Claims;
+pub(crate) use in_flight_creates::InFlightCreates;
 pub use policy::RetryPolicy;
 pub(crate) use schedule::exponential;

@@ -162,7 +162,7 @@ impl Session {
                 self.shared.lease.is_kept()
             }
             Purpose::Heartbeat => !by_leader,
-            Purpose::Chore if sent.xid == xid::SET_WATCHES => true,
+            Purpose::Internal if sent.xid == xid::SET_WATCHES => true,
             Purpose::Watching(interest) if self.registry.is_relied_on(interest) => true,
             _ => is_about_the_session(code),
         };
@@ -176,7 +176,7 @@ impl Session {
         link.note_reply_size(size);
         // Auth packets do not touch the session.
         if sent.xid != xid::AUTH {
-            link.anchors.record(sent.at, now, by_leader);
+            link.lease_tracker.record(sent.at, now, by_leader);
         }
         if let Some(until) = earned {
             self.renew_lease(now, until);
@@ -192,7 +192,7 @@ impl Session {
             link.restoring = link.restoring.saturating_sub(1);
         }
         if link.restoring == 0 {
-            self.setbacks = 0;
+            self.consecutive_failures = 0;
             if zxid > live.last_zxid {
                 live.last_zxid = zxid;
                 self.shared.seen_zxid.store(zxid, Ordering::Relaxed);
@@ -210,7 +210,7 @@ impl Session {
     ) {
         let mut watch = None;
         match sent.purpose {
-            Purpose::Chore => return,
+            Purpose::Internal => return,
             Purpose::Close => return self.finish(),
             Purpose::Heartbeat => return self.conclude_heartbeat(sent.opcode, header.zxid),
             Purpose::Batch(count) => {
@@ -227,7 +227,7 @@ impl Session {
             Purpose::Single if sent.opcode == OpCode::GetData => self.note_read_size(size),
             Purpose::Single | Purpose::Auth(_) => {}
         }
-        self.flights.answer(result.map(|result| Reply { result, watch }));
+        self.groups.answer(result.map(|result| Reply { result, watch }));
     }
 
     fn conclude_heartbeat(&mut self, opcode: OpCode, zxid: i64) {
@@ -256,9 +256,9 @@ impl Session {
         let limit = self.shared.settings.max_reply_size;
         match response {
             Some(Response::Multi(entries)) if entries.len() == count => {
-                entries.into_iter().for_each(|entry| self.flights.answer(unbatch(entry, limit)));
+                entries.into_iter().for_each(|entry| self.groups.answer(unbatch(entry, limit)));
             }
-            _ => (0..count).for_each(|_| self.flights.answer(Err(Failure::Batch))),
+            _ => (0..count).for_each(|_| self.groups.answer(Err(Failure::Batch))),
         }
     }
 

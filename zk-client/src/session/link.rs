@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use zk_proto::OpCode;
 
-use super::anchors::Anchors;
 use super::heartbeat::Heartbeat;
+use super::lease_tracker::LeaseTracker;
 use crate::clock::Moment;
 use crate::connect::{Credentials, Grant};
 use crate::watch::Interest;
@@ -26,21 +26,21 @@ const MAX_AWAITED_BYTES: usize = 8 << 20;
 pub(super) enum Purpose {
     Heartbeat,
     /// A request of the watch registry's, or the barrier before a sync.
-    Chore,
-    /// One request of a flight.
+    Internal,
+    /// One request of a group.
     Single,
     Watching(Box<Interest>),
     Auth(Box<Credentials>),
-    /// This many reads of flights.
+    /// This many reads of groups.
     Batch(usize),
     Close,
 }
 
 impl Purpose {
-    /// How many of the flights' requests the frame holds.
+    /// How many of the groups' requests the frame holds.
     pub(super) fn requests(&self) -> usize {
         match self {
-            Self::Heartbeat | Self::Chore | Self::Close => 0,
+            Self::Heartbeat | Self::Internal | Self::Close => 0,
             Self::Single | Self::Watching(_) | Self::Auth(_) => 1,
             Self::Batch(count) => *count,
         }
@@ -63,7 +63,7 @@ pub(super) struct Link {
     pub(super) grant: Grant,
     /// Servers answer in this order.
     pub(super) in_flight: VecDeque<Sent>,
-    pub(super) anchors: Anchors,
+    pub(super) lease_tracker: LeaseTracker,
     pub(super) heartbeat: Heartbeat,
     /// Unanswered requests that restore watches. The zxid that they refer to holds still meanwhile.
     pub(super) restoring: usize,
@@ -82,7 +82,7 @@ impl Link {
     pub(super) fn new(grant: Grant, now: Moment, restoring: usize) -> Self {
         Self {
             in_flight: VecDeque::new(),
-            anchors: Anchors::new(grant.timeout, grant.asked),
+            lease_tracker: LeaseTracker::new(grant.timeout, grant.asked),
             heartbeat: Heartbeat::new(grant.timeout, now),
             restoring,
             discarding: 0,

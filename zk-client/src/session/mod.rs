@@ -1,9 +1,9 @@
 //! The session state machine. It does no I/O and is given the time; the driver moves its bytes.
 
-mod anchors;
-mod flight;
+mod group;
 mod heartbeat;
 mod inbound;
+mod lease_tracker;
 mod link;
 mod outbound;
 #[cfg(test)]
@@ -13,8 +13,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flight::Flights;
-pub(crate) use flight::{Answer, Answers, Batching, Failure, Flight, Reply, Terms, Ticket};
+use group::RequestGroups;
+pub(crate) use group::{
+    Answer, Answers, Batching, Failure, PendingReplies, Reply, RequestGroup, SendOptions,
+};
 use link::Link;
 use zk_proto::{ErrorCode, OpCode};
 
@@ -50,7 +52,7 @@ pub(crate) struct Session {
     link: Option<Link>,
     /// A session that expired here, and perhaps not on the ensemble.
     abandoned: Option<SessionKey>,
-    flights: Flights,
+    groups: RequestGroups,
     registry: Registry,
     /// The published lease and its end.
     lease: Option<(SessionLease, Moment)>,
@@ -64,7 +66,7 @@ pub(crate) struct Session {
     /// The recent size of a read's reply, which bounds batches.
     read_size: usize,
     last_endpoint: Option<Endpoint>,
-    setbacks: u32,
+    consecutive_failures: u32,
     has_been_writable: bool,
     closing: Option<Closing>,
     finished: bool,
@@ -77,7 +79,7 @@ impl Session {
             live: None,
             link: None,
             abandoned: None,
-            flights: Flights::default(),
+            groups: RequestGroups::default(),
             registry: Registry::default(),
             lease: None,
             last_xid: SETUP_XID,
@@ -86,7 +88,7 @@ impl Session {
             unsupported: BTreeSet::new(),
             read_size: outbound::FIRST_READ_SIZE,
             last_endpoint: None,
-            setbacks: 0,
+            consecutive_failures: 0,
             has_been_writable: false,
             closing: None,
             finished: false,
@@ -124,13 +126,13 @@ impl Session {
             timeout: resumable.map_or(self.shared.settings.session_timeout, |live| live.timeout),
             accept_read_only: self.shared.settings.allow_read_only && self.link.is_none(),
             avoid: self.last_endpoint.clone(),
-            setbacks: self.setbacks,
+            consecutive_failures: self.consecutive_failures,
         }
     }
 
     pub(crate) fn handle_command(&mut self, now: Moment, command: Command) {
         match command {
-            Command::Send(flight) => self.accept(flight),
+            Command::Send(group) => self.accept(group),
             Command::Unwatch { path, id } => self.registry.unsubscribe(&path, id),
             Command::Heartbeat => self.link.iter_mut().for_each(|link| link.heartbeat.wanted = true),
             Command::Wake => {}
@@ -138,18 +140,18 @@ impl Session {
         }
     }
 
-    fn accept(&mut self, flight: Flight) {
-        let terms = flight.terms;
-        let failure = if self.closing.is_some() && !terms.cleanup {
+    fn accept(&mut self, group: RequestGroup) {
+        let options = group.options;
+        let failure = if self.closing.is_some() && !options.cleanup {
             Failure::Closed
-        } else if terms.session.is_some_and(|id| self.live.as_ref().is_none_or(|live| live.key.id != id)) {
+        } else if options.session.is_some_and(|id| self.live.as_ref().is_none_or(|live| live.key.id != id)) {
             Failure::SessionLost
-        } else if terms.fail_fast && self.link.is_none() {
+        } else if options.fail_fast && self.link.is_none() {
             Failure::NotConnected
         } else {
-            return self.flights.push(flight);
+            return self.groups.push(group);
         };
-        flight.reject(|| Err(failure));
+        group.reject(|| Err(failure));
     }
 
     pub(crate) fn handle_connected(&mut self, now: Moment, grant: Grant) {
@@ -163,7 +165,7 @@ impl Session {
             (false, false) => ConnectionState::Connected,
         };
         self.has_been_writable |= !grant.read_only;
-        self.setbacks = self.setbacks.saturating_add(1);
+        self.consecutive_failures = self.consecutive_failures.saturating_add(1);
         let session_id = format_args!("{:#x}", grant.key.id);
         tracing::info!(server = %grant.endpoint.host, session_id, timeout = ?grant.timeout, ?state, "connected");
         self.shared.status.update(|status| {
@@ -175,7 +177,7 @@ impl Session {
         let link = Link::new(grant, now, restoring);
         // The timeout is negotiated afresh, and a shorter one holds from this handshake on.
         if let Some((lease, until)) = self.lease.as_mut().filter(|_| shortened) {
-            *until = link.anchors.lease_end().min(*until);
+            *until = link.lease_tracker.lease_end().min(*until);
             lease.move_end(*until);
         }
         self.link = Some(link);
@@ -194,8 +196,8 @@ impl Session {
         self.needs_barrier |= link.in_flight.iter().any(|sent| sent.earns.is_some());
         self.registry.on_disconnect();
         // Replies come in order, so every zxid seen is from before the unanswered requests ran.
-        self.flights.on_disconnect(self.live.as_ref().map_or(0, |live| live.last_zxid), refused);
-        self.flights.fail_queued(Failure::NotConnected, |terms| terms.fail_fast);
+        self.groups.on_disconnect(self.live.as_ref().map_or(0, |live| live.last_zxid), refused);
+        self.groups.fail_queued(Failure::NotConnected, |options| options.fail_fast);
         self.last_endpoint = Some(link.grant.endpoint);
         // A read-only server's session is known to no other, and holds no nodes.
         if link.grant.read_only && !self.finished {
@@ -214,7 +216,7 @@ impl Session {
     /// The user's dialer, resolver or the like panicked. The next search starts after a pause.
     pub(crate) fn handle_search_failed(&mut self, cause: &dyn std::fmt::Display) {
         tracing::error!(%cause, "connecting failed");
-        self.setbacks = self.setbacks.saturating_add(1);
+        self.consecutive_failures = self.consecutive_failures.saturating_add(1);
     }
 
     fn lose_session(&mut self) {
@@ -229,7 +231,7 @@ impl Session {
             .status
             .update(|status| (status.state, status.session_id) = (Some(ConnectionState::Lost), None));
         self.registry.on_session_lost();
-        self.flights.fail_queued(Failure::SessionLost, |terms| terms.session.is_some());
+        self.groups.fail_queued(Failure::SessionLost, |options| options.session.is_some());
     }
 
     pub(crate) fn handle_auth_failed(&mut self, cause: String) {
@@ -310,7 +312,7 @@ impl Session {
     /// Whether closing has sent all that it is going to.
     fn is_flushed(&self, now: Moment) -> bool {
         self.closing.is_some_and(|closing| {
-            closing.flush_until <= now || !(self.flights.has_unsent() || self.shared.cleanups.are_pending())
+            closing.flush_until <= now || !(self.groups.has_unsent() || self.shared.cleanups.are_pending())
         })
     }
 
@@ -322,7 +324,7 @@ impl Session {
         self.begin_close(Moment::ZERO);
         self.registry.close();
         self.handle_disconnect(&"closed");
-        self.flights.fail_queued(Failure::Closed, |_| true);
+        self.groups.fail_queued(Failure::Closed, |_| true);
         self.shared.status.update(|status| {
             (status.state, status.session_id) = (status.state.map(|_| ConnectionState::Lost), None);
             status.closed = true;

@@ -1,11 +1,11 @@
-//! What the session sends, and in which order: heartbeat, the registry's chores, callers' flights.
+//! What the session sends, and in which order: heartbeat, the registry's internal_requests, callers' groups.
 
 use bytes::BytesMut;
 use zk_proto::{ANY_VERSION, ErrorCode, MultiOp, OpCode, Request, xid};
 
 use super::heartbeat::Beat;
 use super::link::{Link, Purpose, Sent};
-use super::{Batching, Flight, Session};
+use super::{Batching, RequestGroup, Session};
 use crate::clock::Moment;
 use crate::connect::{Credentials, SETUP_XID};
 
@@ -51,7 +51,7 @@ impl Session {
     /// Whether callers that are about to run will likely add to what waits to be sent.
     pub(crate) fn expects_more_calls(&self) -> bool {
         self.link.as_ref().is_some_and(|link| link.just_answered > 1 || !link.in_flight.is_empty())
-            && self.flights.has_unsent()
+            && self.groups.has_unsent()
     }
 
     /// Whether a request has nothing to wait for, and is unlikely to find others to share a write with.
@@ -70,11 +70,11 @@ impl Session {
             if out.len() >= MAX_BUFFERED {
                 return true;
             }
-            let chore = self.registry.chores.pop_front().map(|chore| (chore, Purpose::Chore));
-            let Some((request, purpose)) = chore.or_else(|| self.next_of_flights()) else { break };
+            let chore = self.registry.internal_requests.pop_front().map(|chore| (chore, Purpose::Internal));
+            let Some((request, purpose)) = chore.or_else(|| self.next_of_groups()) else { break };
             // A deposed leader answers a sync from its old view. A write in front makes it prove its quorum.
             if matches!(request, Request::Sync { .. }) {
-                self.send(now, &barrier(), Purpose::Chore, out);
+                self.send(now, &barrier(), Purpose::Internal, out);
             }
             self.send(now, &request, purpose, out);
         }
@@ -90,7 +90,7 @@ impl Session {
             Request::Ping
         } else if self.needs_barrier
             || beat == Beat::Second
-            || (lease.is_kept() && link.anchors.is_fresh(now))
+            || (lease.is_kept() && link.lease_tracker.is_fresh(now))
         {
             barrier()
         } else if lease.was_ever_kept() {
@@ -117,7 +117,7 @@ impl Session {
         link.in_flight.push_back(Sent {
             xid,
             opcode: request.opcode(),
-            earns: request.is_write().then(|| link.anchors.lease_end()),
+            earns: request.is_write().then(|| link.lease_tracker.lease_end()),
             at: now,
             purpose,
         });
@@ -127,9 +127,9 @@ impl Session {
         let read_only = self.link.as_ref()?.grant.read_only;
         let unsupported = &self.unsupported;
         // The server would answer these out of order, or hang up on everybody.
-        self.flights.peek(|flight: &Flight| {
-            flight.unsent().iter().find_map(|request| {
-                let needs_leader = flight.terms.needs_quorum
+        self.groups.peek(|group: &RequestGroup| {
+            group.unsent().iter().find_map(|request| {
+                let needs_leader = group.options.needs_quorum
                     || request.is_write()
                     || matches!(request, Request::Sync { .. });
                 if read_only && needs_leader {
@@ -141,7 +141,7 @@ impl Session {
         })
     }
 
-    fn next_of_flights(&mut self) -> Option<(Request, Purpose)> {
+    fn next_of_groups(&mut self) -> Option<(Request, Purpose)> {
         let is_idle = self.link.as_ref()?.in_flight.is_empty();
         let (request, batching) = self.peek()?;
         // An auth packet jumps the server's queue, so it waits here until there is none to jump.
@@ -149,7 +149,7 @@ impl Session {
             return None;
         }
         let cost = batch_cost(request, batching);
-        let mut request = self.flights.take()?;
+        let mut request = self.groups.take()?;
         if let Some(cost) = cost {
             return Some(self.gather_reads(request, cost, batching));
         }
@@ -177,7 +177,7 @@ impl Session {
         {
             room -= cost;
             others.reserve(limit - others.len());
-            others.extend(self.flights.take());
+            others.extend(self.groups.take());
         }
         if others.is_empty() {
             return (first, Purpose::Single);

@@ -28,8 +28,8 @@ async fn requests_are_answered_in_order_across_the_wrap_of_the_xid() {
         connected(&Client::builder().connect_string("server").dialer(no_network).build().unwrap());
     session.last_xid = i32::MAX - 1;
     let delete = Request::Delete { path: "/a".to_owned(), version: 0 };
-    let (flight, ticket) = Flight::new(vec![delete; 3], Terms::default());
-    session.handle_command(Moment::ZERO, Command::Send(flight));
+    let (group, pending) = RequestGroup::new(vec![delete; 3], SendOptions::default());
+    session.handle_command(Moment::ZERO, Command::Send(group));
 
     let (mut sent, mut replies, mut xids) = (BytesMut::new(), BytesMut::new(), Vec::new());
     session.transmit(Moment::ZERO, &mut sent);
@@ -41,5 +41,5 @@ async fn requests_are_answered_in_order_across_the_wrap_of_the_xid() {
     session.handle_input(Moment::ZERO, &mut replies);
 
     assert_eq!(xids, [zk_proto::xid::PING, i32::MAX, SETUP_XID + 1, SETUP_XID + 2]);
-    assert!(ticket.answers.await.unwrap().iter().all(Result::is_ok));
+    assert!(pending.answers.await.unwrap().iter().all(Result::is_ok));
 }

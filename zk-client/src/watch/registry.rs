@@ -83,7 +83,7 @@ pub(crate) struct Registry {
     entries: BTreeMap<String, Entry>,
     next_id: u64,
     /// Requests of the registry's own. They go out before any caller's, which orders them against new watches.
-    pub(crate) chores: VecDeque<Request>,
+    pub(crate) internal_requests: VecDeque<Request>,
 }
 
 impl Registry {
@@ -154,7 +154,7 @@ impl Registry {
             None => {}
         }
         if sets == Some(RECURSIVE) && entry.has(Kind::Children) {
-            self.chores.push_back(rearm_children(&path, zxid));
+            self.internal_requests.push_back(rearm_children(&path, zxid));
         }
         self.next_id += 1;
         let mailbox = Mailbox::default();
@@ -176,7 +176,7 @@ impl Registry {
             && let Some((path, entry)) = self.entries.remove_entry(path)
             && (entry.lasting.is_some() || entry.data_armed || entry.children_armed)
         {
-            self.chores.push_back(Request::RemoveWatches { path, kind: WatcherType::Any });
+            self.internal_requests.push_back(Request::RemoveWatches { path, kind: WatcherType::Any });
         }
     }
 
@@ -229,7 +229,7 @@ impl Registry {
 
     /// Watches belong to the connection, so the server has none now.
     pub(crate) fn on_disconnect(&mut self) {
-        self.chores.clear();
+        self.internal_requests.clear();
         self.entries.retain(|_, entry| {
             *entry = Entry { subscribers: std::mem::take(&mut entry.subscribers), ..Entry::default() };
             !entry.subscribers.is_empty()
@@ -289,8 +289,8 @@ impl Registry {
                 entry.announce(&WatchEvent::Gap);
             }
         }
-        self.chores.extend(batches.into_iter().map(|batch| Request::SetWatches(Box::new(batch))));
-        self.chores.len()
+        self.internal_requests.extend(batches.into_iter().map(|batch| Request::SetWatches(Box::new(batch))));
+        self.internal_requests.len()
     }
 }
 

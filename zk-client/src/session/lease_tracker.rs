@@ -22,33 +22,40 @@ struct Exchange {
 
 /// The requests of one connection that a lease can rest on, each by when it was sent.
 #[derive(Debug)]
-pub(super) struct Anchors {
+pub(super) struct LeaseTracker {
     timeout: Duration,
     /// The latest that the follower has reported. The handshake, which the leader checks, counts at once.
     reported: Moment,
     /// Answered requests that may not have been reported, thinned to one in T/100.
-    ripening: VecDeque<Exchange>,
+    unreported: VecDeque<Exchange>,
     /// The latest that was answered 0.3 T before the last one was sent.
-    ripe: Moment,
+    latest_reportable: Moment,
 }
 
-impl Anchors {
+impl LeaseTracker {
     pub(super) fn new(timeout: Duration, handshake_sent: Moment) -> Self {
-        Self { timeout, reported: handshake_sent, ripening: VecDeque::new(), ripe: handshake_sent }
+        Self {
+            timeout,
+            reported: handshake_sent,
+            unreported: VecDeque::new(),
+            latest_reportable: handshake_sent,
+        }
     }
 
     /// Notes an answered request. They come in the order sent.
     pub(super) fn record(&mut self, sent: Moment, answered: Moment, by_leader: bool) {
         let wait = self.timeout * 3 / 10;
-        while let Some(ripe) = self.ripening.front().filter(|exchange| exchange.answered + wait <= sent) {
-            self.ripe = ripe.sent;
-            self.ripening.pop_front();
+        while let Some(latest_reportable) =
+            self.unreported.front().filter(|exchange| exchange.answered + wait <= sent)
+        {
+            self.latest_reportable = latest_reportable.sent;
+            self.unreported.pop_front();
         }
         if by_leader {
-            self.reported = self.ripe;
+            self.reported = self.latest_reportable;
         }
-        if self.ripening.back().is_none_or(|last| last.sent + self.timeout / 100 < sent) {
-            self.ripening.push_back(Exchange { sent, answered });
+        if self.unreported.back().is_none_or(|last| last.sent + self.timeout / 100 < sent) {
+            self.unreported.push_back(Exchange { sent, answered });
         }
     }
 
@@ -73,7 +80,7 @@ mod tests {
 
     #[test]
     fn the_handshake_anchors_without_a_wait() {
-        let mut anchors = Anchors::new(ms(1000), ms(50));
+        let mut anchors = LeaseTracker::new(ms(1000), ms(50));
         assert_eq!(anchors.lease_end(), ms(950));
         anchors.record(ms(60), ms(61), true);
         assert_eq!(anchors.lease_end(), ms(950));
@@ -81,7 +88,7 @@ mod tests {
 
     #[test]
     fn a_request_anchors_from_when_it_was_sent_once_the_leader_answers_one_sent_late_enough() {
-        let mut anchors = Anchors::new(ms(1000), ms(0));
+        let mut anchors = LeaseTracker::new(ms(1000), ms(0));
         anchors.record(ms(100), ms(150), false);
         anchors.record(ms(449), ms(900), true);
         anchors.record(ms(450), ms(900), false);
@@ -92,9 +99,9 @@ mod tests {
 
     #[test]
     fn heavy_traffic_keeps_few_anchors() {
-        let mut anchors = Anchors::new(ms(1000), ms(0));
+        let mut anchors = LeaseTracker::new(ms(1000), ms(0));
         (0..100_000).map(|step| Duration::from_micros(step * 50)).for_each(|at| anchors.record(at, at, true));
-        assert!(anchors.ripening.len() <= 31);
+        assert!(anchors.unreported.len() <= 31);
         assert!(anchors.lease_end() > ms(5000 - 300 - 20 + 900));
     }
 }

@@ -1,7 +1,7 @@
 //! Proving that a write whose reply was lost was not applied.
 //!
 //! The session starts its next connection with a quorum write, and retires a session that it gave up on, so the
-//! lost write is decided before these reads run. If it was applied, its zxid is above the `horizon`.
+//! lost write is decided before these reads run. If it was applied, its zxid is above the `last_seen_zxid`.
 
 use std::collections::BTreeMap;
 
@@ -78,7 +78,7 @@ fn above(path: &str) -> impl Iterator<Item = &str> {
 }
 
 struct Evidence<'a> {
-    horizon: i64,
+    last_seen_zxid: i64,
     nodes: BTreeMap<&'a str, Seen>,
 }
 
@@ -88,7 +88,7 @@ impl Evidence<'_> {
         let nearest = above(path)
             .map(|ancestor| self.nodes.get(ancestor))
             .find(|seen| !matches!(seen, Some(Seen::Missing)));
-        matches!(nearest, Some(Some(Seen::Present(stat, _))) if stat.pzxid <= self.horizon && !has_overflowed(stat))
+        matches!(nearest, Some(Some(Seen::Present(stat, _))) if stat.pzxid <= self.last_seen_zxid && !has_overflowed(stat))
     }
 
     fn rules_out(&self, path: &str, effect: &Effect<'_>) -> bool {
@@ -97,14 +97,14 @@ impl Evidence<'_> {
             | (Some(Seen::Missing), _)
             | (Some(Seen::Hidden), Effect::Create { .. } | Effect::Delete) => self.is_place_untouched(path),
             // Only a node that was there all along can testify.
-            (Some(Seen::Present(stat, found)), _) if stat.czxid <= self.horizon => match effect {
+            (Some(Seen::Present(stat, found)), _) if stat.czxid <= self.last_seen_zxid => match effect {
                 Effect::Create { .. } | Effect::Delete => true,
-                Effect::SetData { version: ANY_VERSION, .. } => stat.mzxid <= self.horizon,
+                Effect::SetData { version: ANY_VERSION, .. } => stat.mzxid <= self.last_seen_zxid,
                 Effect::SetData { data, version } => {
                     let is_anothers =
                         found.as_deref().is_some_and(|found| found != data.as_deref().unwrap_or_default());
                     let steps = stat.version.wrapping_sub(*version);
-                    stat.mzxid <= self.horizon || steps == 0 || (steps == 1 && is_anothers)
+                    stat.mzxid <= self.last_seen_zxid || steps == 0 || (steps == 1 && is_anothers)
                 }
                 Effect::SetAcl { version } => {
                     stat.aversion == 0 || (stat.aversion == *version && *version != ANY_VERSION)
@@ -116,7 +116,11 @@ impl Evidence<'_> {
 }
 
 /// A multi is all or nothing, so one effect that is ruled out settles it.
-pub(super) async fn was_not_applied(call: &mut Call<'_>, request: &Request, horizon: i64) -> Result<bool> {
+pub(super) async fn was_not_applied(
+    call: &mut Call<'_>,
+    request: &Request,
+    last_seen_zxid: i64,
+) -> Result<bool> {
     let effects = effects(request);
     let mut needs_data = BTreeMap::<&str, bool>::new();
     for (path, effect) in &effects {
@@ -134,8 +138,8 @@ pub(super) async fn was_not_applied(call: &mut Call<'_>, request: &Request, hori
         (path, false) => Request::Exists { path, watch: false },
     };
     let reads: Vec<_> = needs_data.iter().rev().map(look).collect();
-    let answers = call.fly(&reads, false).await?;
+    let answers = call.send(&reads, false).await?;
     let nodes = needs_data.into_keys().rev().zip(answers.into_iter().map(Seen::from)).collect();
-    let evidence = Evidence { horizon, nodes };
+    let evidence = Evidence { last_seen_zxid, nodes };
     Ok(effects.is_empty() || effects.iter().any(|(path, effect)| evidence.rules_out(path, effect)))
 }

@@ -7,18 +7,18 @@ use parking_lot::Mutex;
 use zk_proto::{CreateRequest, MultiOp, Request};
 
 #[derive(Debug, Default)]
-struct Claimants {
+struct Creators {
     count: usize,
     contested: bool,
 }
 
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Claims(Arc<Mutex<HashMap<String, Claimants>>>);
+pub(crate) struct InFlightCreates(Arc<Mutex<HashMap<String, Creators>>>);
 
 /// One call's claims, given up on drop.
 #[derive(Debug)]
-pub(super) struct Claim {
-    claims: Claims,
+pub(super) struct RegisteredCreates {
+    claims: InFlightCreates,
     paths: Vec<String>,
 }
 
@@ -33,9 +33,9 @@ fn creates(request: &Request) -> impl Iterator<Item = &CreateRequest> {
         .chain(ops.iter().filter_map(|op| if let MultiOp::Create(create) = op { Some(create) } else { None }))
 }
 
-impl Claims {
-    /// Claims the ephemeral nodes that `requests` create under fixed names, if there are any.
-    pub(super) fn stake(&self, requests: &[Request]) -> Option<Claim> {
+impl InFlightCreates {
+    /// InFlightCreates the ephemeral nodes that `requests` create under fixed names, if there are any.
+    pub(super) fn register(&self, requests: &[Request]) -> Option<RegisteredCreates> {
         let named = requests
             .iter()
             .flat_map(creates)
@@ -46,25 +46,25 @@ impl Claims {
         }
         let mut all = self.0.lock();
         for path in &paths {
-            let claimants = all.entry(path.clone()).or_default();
-            claimants.count += 1;
-            claimants.contested |= claimants.count > 1;
+            let creators = all.entry(path.clone()).or_default();
+            creators.count += 1;
+            creators.contested |= creators.count > 1;
         }
-        Some(Claim { claims: self.clone(), paths })
+        Some(RegisteredCreates { claims: self.clone(), paths })
     }
 
     /// Whether another call has tried to create this node during the one that asks.
     pub(crate) fn is_contested(&self, path: &str) -> bool {
-        self.0.lock().get(path).is_none_or(|claimants| claimants.contested)
+        self.0.lock().get(path).is_none_or(|creators| creators.contested)
     }
 }
 
-impl Drop for Claim {
+impl Drop for RegisteredCreates {
     fn drop(&mut self) {
         let mut all = self.claims.0.lock();
         for path in &self.paths {
             match all.get_mut(path) {
-                Some(claimants) if claimants.count > 1 => claimants.count -= 1,
+                Some(creators) if creators.count > 1 => creators.count -= 1,
                 _ => drop(all.remove(path)),
             }
         }

@@ -26,8 +26,8 @@ pub(crate) enum Failure {
     SessionLost,
     /// Not sent, because the client is closing.
     Closed,
-    /// Sent, and then the connection broke. If it was applied, its zxid is above `horizon`.
-    Lost { horizon: i64 },
+    /// Sent, and then the connection broke. If it was applied, its zxid is above `last_seen_zxid`.
+    Lost { last_seen_zxid: i64 },
     /// The reply had this size, and was discarded.
     TooLarge(usize),
     /// The read's batch failed as a whole; it may succeed alone.
@@ -42,7 +42,7 @@ pub(super) fn refusal(code: ErrorCode) -> Answer {
     Ok(Reply { result: Err(code), watch: None })
 }
 
-/// Which unwatched reads of a flight may join a `multiRead`.
+/// Which unwatched reads of a group may join a `multiRead`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Batching {
     Off,
@@ -52,39 +52,39 @@ pub(crate) enum Batching {
     DataAndListings,
 }
 
-/// The conditions under which a flight is sent.
+/// The conditions under which a group is sent.
 #[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Terms {
+pub(crate) struct SendOptions {
     pub(crate) fail_fast: bool,
     pub(crate) session: Option<SessionId>,
-    /// The flight looks for a lost write, of which a read-only server knows nothing.
+    /// The group looks for a lost write, of which a read-only server knows nothing.
     pub(crate) needs_quorum: bool,
-    /// The flight is still sent while the client closes.
+    /// The group is still sent while the client closes.
     pub(crate) cleanup: bool,
     pub(crate) batching: Batching,
 }
 
 /// Requests that go out in order with nothing of another caller's between them.
 #[derive(Debug)]
-pub(crate) struct Flight {
+pub(crate) struct RequestGroup {
     unsent: std::vec::IntoIter<Request>,
     unanswered: usize,
     answers: Answers,
-    pub(super) terms: Terms,
+    pub(super) options: SendOptions,
     taken: Option<Arc<AtomicBool>>,
     caller: oneshot::Sender<Answers>,
 }
 
-/// The caller's end of a flight. Dropping it withdraws a flight that has not started.
+/// The caller's end of a group. Dropping it withdraws a group that has not started.
 #[derive(Debug)]
-pub(crate) struct Ticket {
+pub(crate) struct PendingReplies {
     pub(crate) answers: oneshot::Receiver<Answers>,
     /// For writes: set by whichever comes first, the driver that sends them or the caller that gives up.
     taken: Option<Arc<AtomicBool>>,
 }
 
-impl Ticket {
-    /// Makes sure that no write of the flight is sent from now on. Returns false if one already was.
+impl PendingReplies {
+    /// Makes sure that no write of the group is sent from now on. Returns false if one already was.
     pub(crate) fn withdraw(&self) -> bool {
         claim(self.taken.as_deref())
     }
@@ -94,13 +94,13 @@ fn claim(taken: Option<&AtomicBool>) -> bool {
     taken.is_none_or(|taken| !taken.swap(true, Ordering::AcqRel))
 }
 
-impl Flight {
-    pub(crate) fn new(requests: Vec<Request>, terms: Terms) -> (Self, Ticket) {
+impl RequestGroup {
+    pub(crate) fn new(requests: Vec<Request>, options: SendOptions) -> (Self, PendingReplies) {
         let taken = requests.iter().any(Request::is_write).then(Arc::default);
         let (caller, receiver) = oneshot::channel();
-        let ticket = Ticket { answers: receiver, taken: taken.clone() };
+        let pending = PendingReplies { answers: receiver, taken: taken.clone() };
         let answers = Answers::with_capacity(requests.len());
-        (Self { unsent: requests.into_iter(), unanswered: 0, answers, terms, taken, caller }, ticket)
+        (Self { unsent: requests.into_iter(), unanswered: 0, answers, options, taken, caller }, pending)
     }
 
     pub(super) fn unsent(&self) -> &[Request] {
@@ -119,92 +119,92 @@ impl Flight {
         let _ = self.caller.send(self.answers);
     }
 
-    /// Answers a flight that has not started.
+    /// Answers a group that has not started.
     pub(super) fn reject(self, answer: impl Fn() -> Answer) {
         self.land(Failure::NotConnected, answer);
     }
 }
 
-/// Every flight that the session has accepted, in order.
+/// Every group that the session has accepted, in order.
 #[derive(Debug, Default)]
-pub(super) struct Flights {
+pub(super) struct RequestGroups {
     /// Only the last can have unsent requests.
-    started: VecDeque<Flight>,
-    queued: VecDeque<Flight>,
-    /// The length at which withdrawn flights are swept out, so that an outage does not pile them up.
+    started: VecDeque<RequestGroup>,
+    queued: VecDeque<RequestGroup>,
+    /// The length at which withdrawn groups are swept out, so that an outage does not pile them up.
     sweep_at: usize,
 }
 
-impl Flights {
-    pub(super) fn push(&mut self, flight: Flight) {
+impl RequestGroups {
+    pub(super) fn push(&mut self, group: RequestGroup) {
         if self.queued.len() >= self.sweep_at {
-            self.queued.retain(Flight::is_wanted);
+            self.queued.retain(RequestGroup::is_wanted);
             self.sweep_at = 2 * self.queued.len() + 64;
         }
-        self.queued.push_back(flight);
+        self.queued.push_back(group);
     }
 
     pub(super) fn has_unsent(&self) -> bool {
-        self.started.back().is_some_and(|flight| !flight.unsent().is_empty())
-            || self.queued.iter().any(Flight::is_wanted)
+        self.started.back().is_some_and(|group| !group.unsent().is_empty())
+            || self.queued.iter().any(RequestGroup::is_wanted)
     }
 
-    /// The next request to send. Flights that `veto` refuses are answered here, and withdrawn ones dropped.
+    /// The next request to send. RequestGroups that `veto` refuses are answered here, and withdrawn ones dropped.
     pub(super) fn peek(
         &mut self,
-        veto: impl Fn(&Flight) -> Option<ErrorCode>,
+        veto: impl Fn(&RequestGroup) -> Option<ErrorCode>,
     ) -> Option<(&Request, Batching)> {
-        while self.started.back().is_none_or(|flight| flight.unsent().is_empty()) {
-            let flight = self.queued.pop_front()?;
-            if let Some(code) = veto(&flight) {
-                flight.reject(|| refusal(code));
-            } else if flight.is_wanted() && claim(flight.taken.as_deref()) {
-                self.started.push_back(flight);
+        while self.started.back().is_none_or(|group| group.unsent().is_empty()) {
+            let group = self.queued.pop_front()?;
+            if let Some(code) = veto(&group) {
+                group.reject(|| refusal(code));
+            } else if group.is_wanted() && claim(group.taken.as_deref()) {
+                self.started.push_back(group);
             }
         }
-        let flight = self.started.back()?;
-        Some((flight.unsent().first()?, flight.terms.batching))
+        let group = self.started.back()?;
+        Some((group.unsent().first()?, group.options.batching))
     }
 
     /// Takes the request that `peek` showed.
     pub(super) fn take(&mut self) -> Option<Request> {
-        let flight = self.started.back_mut()?;
-        let request = flight.unsent.next()?;
-        flight.unanswered += 1;
+        let group = self.started.back_mut()?;
+        let request = group.unsent.next()?;
+        group.unanswered += 1;
         Some(request)
     }
 
     /// Answers the oldest request that was sent.
     pub(super) fn answer(&mut self, answer: Answer) {
-        let Some(flight) = self.started.front_mut() else { return };
-        flight.unanswered = flight.unanswered.saturating_sub(1);
-        flight.answers.push(answer);
-        if flight.unanswered == 0
-            && flight.unsent().is_empty()
-            && let Some(flight) = self.started.pop_front()
+        let Some(group) = self.started.front_mut() else { return };
+        group.unanswered = group.unanswered.saturating_sub(1);
+        group.answers.push(answer);
+        if group.unanswered == 0
+            && group.unsent().is_empty()
+            && let Some(group) = self.started.pop_front()
         {
-            let _ = flight.caller.send(flight.answers);
+            let _ = group.caller.send(group.answers);
         }
     }
 
-    /// Ends the flights that had started. `refused` is the position of one sent request that the server did answer.
-    pub(super) fn on_disconnect(&mut self, horizon: i64, refused: Option<(usize, ErrorCode)>) {
+    /// Ends the groups that had started. `refused` is the position of one sent request that the server did answer.
+    pub(super) fn on_disconnect(&mut self, last_seen_zxid: i64, refused: Option<(usize, ErrorCode)>) {
         if let Some((position, code)) = refused {
-            (0..position).for_each(|_| self.answer(Err(Failure::Lost { horizon })));
+            (0..position).for_each(|_| self.answer(Err(Failure::Lost { last_seen_zxid })));
             self.answer(refusal(code));
         }
-        for flight in self.started.drain(..) {
-            flight.land(Failure::Lost { horizon }, || Err(Failure::NotConnected));
+        for group in self.started.drain(..) {
+            group.land(Failure::Lost { last_seen_zxid }, || Err(Failure::NotConnected));
         }
     }
 
-    /// Fails the queued flights whose terms `applies` picks.
-    pub(super) fn fail_queued(&mut self, failure: Failure, applies: impl Fn(&Terms) -> bool) {
-        for flight in std::mem::take(&mut self.queued) {
-            if applies(&flight.terms) {
-                flight.reject(|| Err(failure));
+    /// Fails the queued groups whose options `applies` picks.
+    pub(super) fn fail_queued(&mut self, failure: Failure, applies: impl Fn(&SendOptions) -> bool) {
+        for group in std::mem::take(&mut self.queued) {
+            if applies(&group.options) {
+                group.reject(|| Err(failure));
             } else {
-                self.queued.push_back(flight);
+                self.queued.push_back(group);
             }
         }
     }
