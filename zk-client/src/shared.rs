@@ -16,7 +16,6 @@ use crate::ErrorKind;
 use crate::cleanup::Cleanups;
 use crate::clock::Clock;
 use crate::connect::Connector;
-use crate::driver::Seat;
 use crate::lease::LeaseCell;
 use crate::retry::InFlightCreates;
 use crate::session::RequestGroup;
@@ -46,8 +45,6 @@ pub(crate) enum Command {
     },
     /// Somebody waits for a lease.
     Heartbeat,
-    /// A caller has left bytes to be written.
-    Wake,
     /// Begin to close, or look again whether closing can go on.
     Close,
 }
@@ -56,7 +53,6 @@ pub(crate) struct Shared {
     pub(crate) settings: Settings,
     pub(crate) runtime: Handle,
     pub(crate) connector: Connector,
-    pub(crate) seat: Seat,
     pub(crate) clock: Arc<Clock>,
     pub(crate) status: StatusCell,
     pub(crate) lease: LeaseCell,
@@ -87,7 +83,6 @@ impl Shared {
         Self {
             runtime,
             connector,
-            seat: Seat::default(),
             clock: Arc::new(Clock::new()),
             status: StatusCell::new(),
             lease: LeaseCell::default(),

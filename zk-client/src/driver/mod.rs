@@ -5,11 +5,8 @@ mod socket;
 use std::future::{Future, poll_fn};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{Context, Poll, Waker};
-use std::time::Duration;
+use std::task::{Context, Poll};
 
-use parking_lot::Mutex;
 use socket::Socket;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
@@ -17,14 +14,11 @@ use tokio::time::Sleep;
 
 use crate::clock::{self, Moment};
 use crate::connect::{self, Connection, Found};
-use crate::session::{RequestGroup, Session};
+use crate::session::Session;
 use crate::shared::{Command, Shared};
 
 /// How many commands one turn takes, so that callers cannot starve the socket.
 const COMMANDS_PER_TURN: usize = 1024;
-
-/// tokio rounds this up to its next millisecond.
-const NAP: Duration = Duration::from_micros(1);
 
 /// A search for a server, which ends when this is dropped.
 struct Search(JoinHandle<Found>);
@@ -35,62 +29,24 @@ impl Drop for Search {
     }
 }
 
-/// Where the driver lives, so that a caller who finds it idle can send without waking its task.
-#[derive(Default)]
-pub(crate) struct Seat {
-    driver: Mutex<Option<Driver>>,
-    /// A hint that keeps busy callers off the lock.
-    is_idle: AtomicBool,
-}
-
-/// Hands a group to the session, after all that was posted before it. It never blocks.
-pub(crate) fn send(shared: &Shared, group: RequestGroup) {
-    let seat = shared.seat.is_idle.load(Ordering::Relaxed).then(|| shared.seat.driver.try_lock());
-    match seat.flatten().as_deref_mut() {
-        Some(Some(driver)) => driver.send_at_once(group),
-        _ => shared.post(Command::Send(group)),
-    }
-}
-
 /// Starts the task, which runs until the session is finished.
 pub(crate) fn spawn(shared: &Arc<Shared>, inbox: mpsc::UnboundedReceiver<Command>) {
-    *shared.seat.driver.lock() = Some(Driver::new(shared.clone(), inbox));
-    shared.runtime.spawn(Task(shared.clone()).run());
-}
-
-/// Ends the driver when it is dropped, as by a runtime that shuts down.
-struct Task(Arc<Shared>);
-
-impl Task {
-    async fn run(self) {
-        let driver = &self.0.seat.driver;
+    let mut driver = Driver::new(shared.clone(), inbox);
+    shared.runtime.spawn(async move {
         loop {
-            driver.lock().iter_mut().for_each(Driver::resume);
-            let turns = poll_fn(|cx| {
-                driver.lock().as_mut().map_or(Poll::Ready(Break::End), |driver| driver.poll_turns(cx))
-            });
-            match turns.await {
+            driver.resume();
+            match poll_fn(|cx| driver.poll_turns(cx)).await {
                 Break::Yield => tokio::task::yield_now().await,
-                Break::Nap => tokio::time::sleep(NAP).await,
                 Break::End => return,
             }
         }
-    }
+    });
 }
 
-impl Drop for Task {
-    fn drop(&mut self) {
-        let driver = self.0.seat.driver.lock().take();
-        drop(driver);
-    }
-}
-
-/// Why the task steps aside. The first two let more requests and replies share a system call.
+/// Why the task steps aside.
 enum Break {
     /// The callers that are ready run first, so that their requests share a write and a batch.
     Yield,
-    /// New requests would only join the server's queue, and a wake-up for each reply is most of the CPU.
-    Nap,
     End,
 }
 
@@ -115,8 +71,6 @@ impl Driver {
         while let Poll::Ready(now) = self.poll_turn(cx) {
             if self.session.is_finished() {
                 return Poll::Ready(Break::End);
-            } else if self.session.take_trickle() && self.socket.as_ref().is_some_and(Socket::is_written) {
-                return Poll::Ready(Break::Nap);
             } else if self.session.expects_more_calls() {
                 return Poll::Ready(Break::Yield);
             }
@@ -134,23 +88,6 @@ impl Driver {
         self.act(now);
     }
 
-    /// Runs on a caller's task. Whatever is more than one write is left to the driver's.
-    fn send_at_once(&mut self, group: RequestGroup) {
-        let now = self.shared.clock.now();
-        let is_idle = self.inbox.is_empty()
-            && self.session.is_idle()
-            && self.timer.as_ref().is_some_and(|(_, fires)| now < *fires);
-        let Some(socket) = self.socket.as_mut().filter(|_| is_idle) else {
-            return self.shared.post(Command::Send(group));
-        };
-        self.shared.seat.is_idle.store(false, Ordering::Relaxed);
-        self.session.handle_command(now, Command::Send(group));
-        socket.backlogged = self.session.transmit(now, &mut socket.output);
-        if !socket.write(&mut Context::from_waker(Waker::noop())) || socket.backlogged {
-            self.shared.post(Command::Wake);
-        }
-    }
-
     /// Does what the session wants done.
     fn act(&mut self, now: Moment) {
         if self.search.is_none() && self.session.wants_connection() {
@@ -159,10 +96,6 @@ impl Driver {
         }
         if let Some(socket) = &mut self.socket {
             socket.backlogged = self.session.transmit(now, &mut socket.output);
-        }
-        let (hint, is_idle) = (&self.shared.seat.is_idle, self.session.is_idle());
-        if hint.load(Ordering::Relaxed) != is_idle {
-            hint.store(is_idle, Ordering::Relaxed);
         }
         let deadline = self.session.next_deadline(now);
         if self.timer.as_ref().is_none_or(|(_, fires)| deadline < *fires) {

@@ -42,10 +42,6 @@ impl Socket {
         }
     }
 
-    pub(super) fn is_written(&self) -> bool {
-        self.output.is_empty() && !self.unflushed && !self.backlogged
-    }
-
     /// Writes as much as the stream takes. Returns whether that was all.
     pub(super) fn write(&mut self, cx: &mut Context<'_>) -> bool {
         if self.broken.is_none()

@@ -13,9 +13,9 @@ use super::in_flight_creates::RegisteredCreates;
 use super::lost_write;
 use crate::clock::{self, FOREVER};
 use crate::session::{Answer, Answers, Batching, Failure, Reply, RequestGroup, SendOptions};
-use crate::shared::Shared;
+use crate::shared::{Command, Shared};
 use crate::telemetry::{self, CallTimer, Queued};
-use crate::{Client, Error, ErrorKind, Result, driver};
+use crate::{Client, Error, ErrorKind, Result};
 
 pub(crate) struct Call<'a> {
     pub(crate) client: &'a Client,
@@ -204,7 +204,7 @@ impl<'a> Call<'a> {
         let options =
             SendOptions { needs_quorum: self.options.needs_quorum || self.in_doubt, ..self.options };
         let (group, mut pending) = RequestGroup::new(requests.to_vec(), options);
-        driver::send(self.shared(), group);
+        self.shared().post(Command::Send(group));
         loop {
             let waited = self.wait(&mut pending.answers).await;
             if let Waited::Done(Ok(answers)) = waited {

@@ -1,7 +1,6 @@
 //! What the session does with the bytes that a server sends.
 
 use std::sync::atomic::Ordering;
-use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 use zk_proto::frame::{self, FrameError};
@@ -63,16 +62,6 @@ impl Session {
         self.read_frames(now, input).unwrap_or_else(|fault| {
             self.handle_disconnect(&fault);
             0
-        })
-    }
-
-    /// Whether the replies just read came out of a backlog that will keep the server busy for a while.
-    /// It says so once for each read.
-    pub(crate) fn take_trickle(&mut self) -> bool {
-        self.link.as_mut().is_some_and(|link| {
-            let is_trickling = link.is_trickling();
-            link.latency = Duration::ZERO;
-            is_trickling
         })
     }
 

@@ -15,9 +15,6 @@ use crate::watch::Interest;
 const MAX_IN_FLIGHT: usize = 512;
 const MIN_IN_FLIGHT: usize = 4;
 
-const DEEP_BACKLOG: usize = 64;
-const LONG_BACKLOG: Duration = Duration::from_millis(5);
-
 /// A heartbeat's answer also waits behind the replies, which the server holds in memory meanwhile.
 const MAX_AWAITED_BYTES: usize = 8 << 20;
 
@@ -96,14 +93,6 @@ impl Link {
 
     pub(super) fn note_reply_size(&mut self, size: usize) {
         self.reply_size = self.reply_size - self.reply_size / 4 + size / 4;
-    }
-
-    /// Whether replies trickle out of a backlog that will keep the server busy for several milliseconds.
-    pub(super) fn is_trickling(&self) -> bool {
-        let waiting = self.in_flight.len();
-        waiting >= DEEP_BACKLOG
-            && self.latency >= LONG_BACKLOG
-            && (1..waiting / 2).contains(&self.just_answered)
     }
 
     /// Whether another request can be sent.

@@ -135,7 +135,6 @@ impl Session {
             Command::Send(group) => self.accept(group),
             Command::Unwatch { path, id } => self.registry.unsubscribe(&path, id),
             Command::Heartbeat => self.link.iter_mut().for_each(|link| link.heartbeat.wanted = true),
-            Command::Wake => {}
             Command::Close => self.begin_close(now),
         }
     }

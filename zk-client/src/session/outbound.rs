@@ -54,12 +54,6 @@ impl Session {
             && self.groups.has_unsent()
     }
 
-    /// Whether a request has nothing to wait for, and is unlikely to find others to share a write with.
-    pub(crate) fn is_idle(&self) -> bool {
-        self.link.as_ref().is_some_and(|link| link.just_answered <= 1 && link.in_flight.is_empty())
-            && self.closing.is_none()
-    }
-
     /// Appends what can be sent now. Returns whether more is held back only because `out` is full.
     pub(crate) fn transmit(&mut self, now: Moment, out: &mut BytesMut) -> bool {
         let Some(link) = self.link.as_mut().filter(|link| !link.close_sent) else { return false };
