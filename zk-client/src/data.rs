@@ -6,8 +6,7 @@ use zk_proto::Stat;
 /// A node's data with its metadata.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct NodeData {
-    /// The data; empty where the node holds null. It shares the buffer that it arrived in, so copy
-    /// small values that you keep for long.
+    /// The data; empty where the node holds null.
     pub data: Bytes,
     /// The metadata.
     pub stat: Stat,

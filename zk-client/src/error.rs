@@ -8,6 +8,9 @@ use zk_proto::{ErrorCode, PathError};
 /// The result of a call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// A call that has not run yet. It is `Send` and `'static`, and does nothing until it is first polled.
+pub type Pending<T> = futures::future::BoxFuture<'static, Result<T>>;
+
 /// The cause of an [`Error`].
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -52,6 +55,23 @@ pub enum ErrorKind {
         /// The limit.
         limit: usize,
     },
+    /// A pipeline has more requests than it can hold; nothing was sent.
+    #[error("the pipeline has more than the limit of {limit} requests")]
+    TooManyRequests {
+        /// The limit.
+        limit: usize,
+    },
+    /// The create would take the paths of the session's ephemeral nodes above
+    /// [`max_ephemeral_bytes`](crate::ClientBuilder::max_ephemeral_bytes); nothing was sent, and the session
+    /// keeps the nodes that it has.
+    #[error(
+        "the paths of this session's ephemeral nodes would exceed {limit} bytes, and the transaction that ends \
+         the session must list them all; hold fewer locks and nodes at once, or use shorter paths"
+    )]
+    TooManyEphemerals {
+        /// The limit, in bytes.
+        limit: usize,
+    },
     /// No connection came about in time. The text gives each host's last failure.
     #[error("not connected{colon}{0}", colon = if .0.is_empty() { "" } else { ": " })]
     NotConnected(String),
@@ -90,6 +110,8 @@ struct Details {
     outcome_unknown: bool,
     failed_index: Option<usize>,
     chroot: Option<String>,
+    /// The size of a request under which the connection kept breaking.
+    suspect_size: Option<usize>,
 }
 
 impl Error {
@@ -103,6 +125,7 @@ impl Error {
             outcome_unknown: false,
             failed_index: None,
             chroot: None,
+            suspect_size: None,
         }))
     }
 
@@ -115,6 +138,16 @@ impl Error {
 
     pub(crate) fn at_index(mut self, index: usize) -> Self {
         Arc::make_mut(&mut self.0).failed_index = Some(index);
+        self
+    }
+
+    pub(crate) fn without_index(mut self) -> Self {
+        Arc::make_mut(&mut self.0).failed_index = None;
+        self
+    }
+
+    pub(crate) fn with_suspect_size(mut self, size: Option<usize>) -> Self {
+        Arc::make_mut(&mut self.0).suspect_size = size;
         self
     }
 
@@ -180,9 +213,23 @@ impl Error {
     }
 }
 
+/// Names the server setting behind a refusal whose code says nothing about it.
+fn likely_setting(operation: &str, kind: &ErrorKind) -> Option<&'static str> {
+    match (operation, kind) {
+        ("watch", ErrorKind::Refused(ErrorCode::MarshallingError)) => Some(
+            "the server probably has zookeeper.watchManagerName set to WatchManagerOptimized, which has no \
+             persistent watches",
+        ),
+        ("create", ErrorKind::Refused(ErrorCode::Unimplemented)) => {
+            Some("a node with a time to live needs zookeeper.extendedTypesEnabled=true on the servers")
+        }
+        _ => None,
+    }
+}
+
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Details { operation, path, kind, outcome_unknown, failed_index, chroot } = &*self.0;
+        let Details { operation, path, kind, outcome_unknown, failed_index, chroot, suspect_size } = &*self.0;
         f.write_str(operation)?;
         if let Some(path) = path {
             write!(f, " {path:?}")?;
@@ -194,6 +241,16 @@ impl fmt::Display for Error {
             write!(f, " under the chroot {chroot:?}")?;
         }
         write!(f, ": {kind}")?;
+        if let Some(hint) = likely_setting(operation, kind) {
+            write!(f, "; {hint}")?;
+        }
+        if let Some(size) = suspect_size {
+            write!(
+                f,
+                "; a server hangs up on a request above its jute.maxbuffer, and this one has {size} bytes: if \
+                 that is the cause, set max_request_size to the servers' limit"
+            )?;
+        }
         if *outcome_unknown {
             f.write_str("; the write may have been applied")?;
         }

@@ -1,7 +1,6 @@
-//! Proof that the session cannot have expired yet: what locks and elections stand on.
+//! Proof that the session cannot have expired yet: what locks and elections rest on.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -9,8 +8,7 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use crate::clock::{Clock, Moment};
-use crate::shared::{Command, Shared};
-use crate::{Error, Result, SessionId};
+use crate::status::SessionId;
 
 /// Why a [`SessionLease`] ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -29,12 +27,12 @@ pub enum LeaseEnd {
 
 /// An unbroken stretch of time in which the ensemble cannot expire the session. Its end is final.
 ///
-/// Writes renew it, as do heartbeats while a [`LeaseKeeper`] exists. Clones share one lease.
+/// Writes renew it, as do heartbeats while a [`LeaseKeeper`](crate::LeaseKeeper) exists. Clones share one lease.
 #[derive(Debug, Clone)]
-pub struct SessionLease(Arc<Term>);
+pub struct SessionLease(Arc<LeaseState>);
 
 #[derive(Debug)]
-struct Term {
+struct LeaseState {
     session_id: SessionId,
     clock: Arc<Clock>,
     until: Mutex<Result<Moment, LeaseEnd>>,
@@ -42,8 +40,8 @@ struct Term {
 }
 
 impl SessionLease {
-    pub(crate) fn new(session_id: SessionId, clock: Arc<Clock>, until: Moment) -> Self {
-        Self(Arc::new(Term {
+    fn new(session_id: SessionId, clock: Arc<Clock>, until: Moment) -> Self {
+        Self(Arc::new(LeaseState {
             session_id,
             clock,
             until: Mutex::new(Ok(until)),
@@ -53,7 +51,7 @@ impl SessionLease {
 
     /// Applies `change` to a lease that is still running, and returns the time left.
     /// The clock is read under the lock, so a lease that anyone saw ended is never renewed.
-    fn settle(&self, change: impl FnOnce(Moment) -> Result<Moment, LeaseEnd>) -> Result<Duration, LeaseEnd> {
+    fn update(&self, change: impl FnOnce(Moment) -> Result<Moment, LeaseEnd>) -> Result<Duration, LeaseEnd> {
         let mut until = self.0.until.lock();
         let now = self.0.clock.now();
         let running = |end: Moment| if now < end { Ok(end) } else { Err(LeaseEnd::RanOut) };
@@ -66,18 +64,13 @@ impl SessionLease {
         remaining
     }
 
-    /// Moves the end, unless the lease is over. Returns whether it still runs.
-    pub(crate) fn move_end(&self, until: Moment) -> bool {
-        self.settle(|_| Ok(until)).is_ok()
+    fn end(&self, reason: LeaseEnd) {
+        let _ = self.update(|_| Err(reason));
     }
 
-    pub(crate) fn end(&self, reason: LeaseEnd) {
-        let _ = self.settle(|_| Err(reason));
-    }
-
-    fn end_if_shorter_than(&self, least: Duration) {
+    pub(crate) fn end_if_shorter_than(&self, least: Duration) {
         let _ =
-            self.settle(|end| if self.0.clock.now() + least < end { Ok(end) } else { Err(LeaseEnd::RanOut) });
+            self.update(|end| if self.0.clock.now() + least < end { Ok(end) } else { Err(LeaseEnd::RanOut) });
     }
 
     /// The session that the lease is about.
@@ -88,7 +81,7 @@ impl SessionLease {
     /// The time left unless the lease is renewed, or why it ended. It reads the clock, so it is right
     /// straight after a process pause or a system suspend.
     pub fn remaining(&self) -> Result<Duration, LeaseEnd> {
-        self.settle(Ok)
+        self.update(Ok)
     }
 
     /// Whether the lease still runs.
@@ -116,84 +109,46 @@ pub(crate) fn least_left(session_timeout: Duration) -> Duration {
     session_timeout / 3
 }
 
-/// Where the session publishes its lease.
-#[derive(Debug, Default)]
+/// Where the driver publishes the latest lease.
+#[derive(Debug)]
 pub(crate) struct LeaseCell {
-    keepers: AtomicUsize,
-    was_ever_kept: AtomicBool,
+    clock: Arc<Clock>,
     latest: Mutex<Option<SessionLease>>,
-    published: Notify,
+    pub(crate) begun: Notify,
 }
 
 impl LeaseCell {
-    pub(crate) fn publish(&self, lease: SessionLease) {
-        *self.latest.lock() = Some(lease);
-        self.published.notify_waiters();
+    pub(crate) fn new(clock: Arc<Clock>) -> Self {
+        Self { clock, latest: Mutex::default(), begun: Notify::new() }
     }
 
-    pub(crate) fn is_kept(&self) -> bool {
-        self.keepers.load(Ordering::Relaxed) > 0
-    }
-
-    pub(crate) fn was_ever_kept(&self) -> bool {
-        self.was_ever_kept.load(Ordering::Relaxed)
-    }
-}
-
-/// While one of these exists, heartbeats go through the quorum, which renews the session's lease.
-/// Make it before the write that takes a lock, and keep it for as long as the lock is held or awaited.
-#[derive(Debug)]
-pub struct LeaseKeeper(Arc<Shared>);
-
-impl LeaseKeeper {
-    pub(crate) fn new(shared: Arc<Shared>) -> Self {
-        shared.lease.was_ever_kept.store(true, Ordering::Relaxed);
-        let is_first = shared.lease.keepers.fetch_add(1, Ordering::Relaxed) == 0;
-        let keeper = Self(shared);
-        // A lease that nobody kept may be nearly over.
-        if is_first
-            && let Some(lease) = keeper.current()
-            && let Some(timeout) = keeper.0.status.get().session_timeout
-        {
-            lease.end_if_shorter_than(least_left(timeout));
-        }
-        keeper
-    }
-
-    /// The lease that runs now, if one does. One normally does once a write has succeeded. A client that has
-    /// been idle, and never had a keeper before, needs a second write.
-    pub fn current(&self) -> Option<SessionLease> {
-        let latest = self.0.lease.latest.lock().clone();
+    /// The lease that runs now, if one does.
+    pub(crate) fn current(&self) -> Option<SessionLease> {
+        let latest = self.latest.lock().clone();
         latest.filter(SessionLease::is_valid)
     }
 
-    /// Waits, without a deadline, for a running lease; it may be that of a later session.
-    /// Fails only when the client closes.
-    ///
-    /// # Cancel safety
-    /// Dropping the future has no effect.
-    pub async fn lease(&self) -> Result<SessionLease> {
-        loop {
-            let published = self.0.lease.published.notified();
-            if let Some(lease) = self.current() {
-                return Ok(lease);
-            }
-            self.0.post(Command::Heartbeat);
-            if self.0.closing.run_until_cancelled(published).await.is_none() {
-                return Err(Error::new("lease", None, self.0.stop_reason()));
-            }
+    /// Extends the running lease to `until`. If none runs, and `may_begin`, a new one begins.
+    pub(crate) fn extend(&self, session_id: SessionId, until: Moment, may_begin: bool) {
+        let latest = self.latest.lock().clone();
+        let is_extended = latest.is_some_and(|lease| lease.update(|end| Ok(end.max(until))).is_ok());
+        if !is_extended && may_begin {
+            *self.latest.lock() = Some(SessionLease::new(session_id, self.clock.clone(), until));
+            self.begun.notify_waiters();
         }
     }
-}
 
-impl Clone for LeaseKeeper {
-    fn clone(&self) -> Self {
-        Self::new(self.0.clone())
+    /// Makes the running lease end by `until`.
+    pub(crate) fn shorten(&self, until: Moment) {
+        if let Some(lease) = self.current() {
+            let _ = lease.update(|end| Ok(end.min(until)));
+        }
     }
-}
 
-impl Drop for LeaseKeeper {
-    fn drop(&mut self) {
-        self.0.lease.keepers.fetch_sub(1, Ordering::Relaxed);
+    pub(crate) fn end(&self, reason: LeaseEnd) {
+        let latest = self.latest.lock().take();
+        if let Some(lease) = latest {
+            lease.end(reason);
+        }
     }
 }

@@ -83,7 +83,7 @@ impl fmt::Debug for StateStream {
     }
 }
 
-/// Where the session publishes its status.
+/// Where the driver publishes its status.
 #[derive(Debug)]
 pub(crate) struct StatusCell {
     current: RwLock<Status>,
@@ -106,11 +106,12 @@ impl StatusCell {
         *self.current.read()
     }
 
-    pub(crate) fn update(&self, change: impl FnOnce(&mut Status)) {
+    /// Applies `change` and wakes whoever waits. Returns the status before and after.
+    pub(crate) fn update(&self, change: impl FnOnce(&mut Status)) -> (Status, Status) {
         let mut status = self.current.write();
         let before = *status;
         change(&mut status);
-        crate::telemetry::note_status(&before, &status);
+        let after = *status;
         // Sending fails only if nobody listens.
         if status.state != before.state {
             let _ = self.states.send(status.state);
@@ -120,6 +121,7 @@ impl StatusCell {
         }
         drop(status);
         self.changed.notify_waiters();
+        (before, after)
     }
 
     /// Waits until `condition` holds or the client is closed.

@@ -5,6 +5,11 @@ pub(crate) use off::*;
 #[cfg(feature = "metrics")]
 pub(crate) use on::*;
 
+/// Whether this thread may call a log subscriber or a metrics recorder. The session thread may not: they can block.
+pub(crate) fn is_allowed_here() -> bool {
+    !crate::runtime::is_session_thread()
+}
+
 #[cfg(feature = "metrics")]
 mod on {
     use metrics::{Gauge, counter, gauge, histogram};
@@ -19,8 +24,8 @@ mod on {
     }
 
     impl CallTimer {
-        pub(crate) fn new(operation: &'static str, started: Instant) -> Self {
-            Self { operation, started }
+        pub(crate) fn new(operation: &'static str) -> Self {
+            Self { operation, started: Instant::now() }
         }
     }
 
@@ -65,14 +70,12 @@ mod on {
 
 #[cfg(not(feature = "metrics"))]
 mod off {
-    use tokio::time::Instant;
-
     use crate::Status;
 
     pub(crate) struct CallTimer;
 
     impl CallTimer {
-        pub(crate) fn new(_: &'static str, _: Instant) -> Self {
+        pub(crate) fn new(_: &'static str) -> Self {
             Self
         }
     }

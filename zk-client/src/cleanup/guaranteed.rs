@@ -1,13 +1,12 @@
 //! A guaranteed delete: of the node that the caller meant, and not of a later one with its name.
 
-use std::sync::atomic::Ordering;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use zk_proto::{ErrorCode, Request, Response, Stat};
 
 use super::{PendingDelete, Task, send_now, submit};
-use crate::ops::delete_descendants;
-use crate::retry::Call;
+use crate::call::Call;
+use crate::delete_tree::delete_descendants;
 use crate::scope::ServerPath;
 use crate::session::{Answers, Failure, PendingReplies};
 use crate::{Client, ErrorKind, Result, SessionId, Status};
@@ -30,8 +29,8 @@ pub(crate) struct Guaranteed {
     status: Status,
     called_at: i64,
     /// Sent in the call's own place among the client's calls, so it cannot see a node that a later one makes.
-    first_look: Option<PendingReplies>,
-    /// The job had to wait its turn, so the first look tells which node is meant but not that it is still there.
+    first_read: Option<PendingReplies>,
+    /// The job had to wait its turn, so the first read tells which node is meant but not that it is still there.
     pub(super) has_waited: bool,
     /// The `czxid` of the node that is meant.
     pinned: Option<i64>,
@@ -45,31 +44,32 @@ impl Guaranteed {
         recursive: bool,
         owner: Option<SessionId>,
     ) -> Result<PendingDelete> {
-        let shared = client.shared();
+        let core = client.core();
+        let published = &core.driver.published;
         let refuse = |kind| Err(client.0.scope.error("delete", Some(path), kind));
-        if shared.closing.is_cancelled() {
-            return refuse(shared.stop_reason());
+        if published.closing.is_cancelled() {
+            return refuse(published.stop_reason());
         }
         // A delete by owner cleans up after a node that was made, so those are bounded already.
-        if owner.is_none() && shared.cleanups.count() >= MAX_PENDING {
+        if owner.is_none() && core.driver.demand.cleanups() >= MAX_PENDING {
             return refuse(ErrorKind::QueueFull { limit: MAX_PENDING });
         }
         let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         let mut delete = Self {
             conditions: Conditions { version, recursive, owner },
-            seen_zxid: shared.seen_zxid.load(Ordering::Relaxed),
+            seen_zxid: published.last_seen_zxid(),
             status: client.status(),
             called_at: i64::try_from(since_epoch.as_millis()).unwrap_or(i64::MAX),
-            first_look: None,
+            first_read: None,
             has_waited: false,
             pinned: None,
         };
-        delete.first_look = send_now(shared, delete.look(path));
+        delete.first_read = send_now(core, delete.reads(path));
         Ok(submit(client, path.clone(), Task::Guaranteed(delete)))
     }
 
-    /// A server that lags may not have heard of another client's node yet.
-    fn look(&self, path: &str) -> Vec<Request> {
+    /// The reads that show the node. A sync goes first, since a server that lags may not have heard of it yet.
+    fn reads(&self, path: &str) -> Vec<Request> {
         let may_be_unseen = self.conditions.owner.is_none() && self.pinned.is_none();
         let sync = may_be_unseen.then(|| Request::Sync { path: "/".to_owned() });
         sync.into_iter().chain([Request::Exists { path: path.to_owned(), watch: false }]).collect()
@@ -90,9 +90,9 @@ impl Guaranteed {
 
     /// Whether the node at `path` is still the one that is meant.
     async fn is_there(&mut self, call: &mut Call<'_>, path: &str, is_retry: bool) -> Result<bool> {
-        let answers = match self.first_look.take() {
+        let answers = match self.first_read.take() {
             Some(pending) => pending.answers.await.map_err(|_| call.failed(Failure::Closed))?,
-            None => call.send(&self.look(path), false).await?,
+            None => call.send(&self.reads(path), false).await?,
         };
         let stat = match last_result(call, answers)? {
             Ok(Response::Stat(stat)) => stat,

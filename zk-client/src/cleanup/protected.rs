@@ -5,10 +5,10 @@ use std::sync::Arc;
 use zk_proto::{ANY_VERSION, ErrorCode, Request, Response, path};
 
 use super::listings::Listing;
-use super::{PendingDelete, Task, send_now, submit};
-use crate::retry::Call;
+use super::{Cleanups, PendingDelete, Task, send_now, submit};
+use crate::call::{Call, Doubt};
 use crate::scope::ServerPath;
-use crate::session::{Failure, PendingReplies, Reply};
+use crate::session::{Failure, PendingReplies};
 use crate::{Client, Created, ErrorKind, Pending, Result};
 
 /// The owner of a node whose name starts with Curator's protection prefix, `_c_<uuid>-`. For recipes that send
@@ -16,7 +16,7 @@ use crate::{Client, Created, ErrorKind, Pending, Result};
 ///
 /// Make it before the create is sent. Dropping it deletes the node in the background, through any outage, even
 /// if the create was never answered. Once the node is [confirmed](Self::confirm), that delete goes out ahead of
-/// every later call.
+/// every later call. It may share a transaction with other deletes, and is sent again if one of those fails.
 #[derive(Debug)]
 #[must_use = "dropping it deletes the node"]
 pub struct ProtectedNode {
@@ -33,19 +33,16 @@ enum State {
     Disarmed,
 }
 
-impl Client {
-    /// Gives the last segment of `path` a new protection prefix. Nothing is sent.
-    pub fn protected_node(&self, path: impl AsRef<str>) -> Result<ProtectedNode> {
-        let scope = &self.0.scope;
-        scope.resolve_new("create", path.as_ref(), true)?;
-        let (parent, name) = path::split(path.as_ref());
-        let path =
-            scope.resolve("create", &path::child(parent, &format!("_c_{}-{name}", self.unique_id())))?;
-        Ok(ProtectedNode { client: self.detached(), path, state: State::Unconfirmed })
-    }
-}
-
 impl ProtectedNode {
+    pub(crate) fn new(client: &Client, path: &str) -> Result<Self> {
+        let scope = &client.0.scope;
+        scope.resolve_new("create", path, true)?;
+        let (parent, name) = path::split(path);
+        let path =
+            scope.resolve("create", &path::child(parent, &format!("_c_{}-{name}", client.unique_id())))?;
+        Ok(Self { client: client.derive(|view| view.closer = None), path, state: State::Unconfirmed })
+    }
+
     /// The path to create; once the node is confirmed, its path.
     pub fn path(&self) -> &str {
         self.client.0.scope.strip(&self.path).unwrap_or(&self.path)
@@ -61,7 +58,8 @@ impl ProtectedNode {
         if created_path.starts_with(self.path())
             && let Ok(path) = self.client.0.scope.resolve("create", created_path)
         {
-            (self.path, self.state) = (path, State::Confirmed);
+            self.path = path;
+            self.state = State::Confirmed;
         }
     }
 
@@ -109,7 +107,7 @@ impl ProtectedNode {
 
     fn start_removal(&mut self) -> PendingDelete {
         let confirmed = std::mem::replace(&mut self.state, State::Disarmed) == State::Confirmed;
-        let first_try = confirmed.then(|| send_now(self.client.shared(), vec![delete(&self.path)])).flatten();
+        let first_try = confirmed.then(|| send_now(self.client.core(), vec![delete(&self.path)])).flatten();
         submit(&self.client, self.path.clone(), Task::Protected(Removal { confirmed, first_try }))
     }
 }
@@ -164,25 +162,36 @@ pub(super) struct Removal {
 
 impl Removal {
     pub(super) async fn try_once(&mut self, call: &mut Call<'_>, path: &str) -> Result<bool> {
-        let answers = match self.first_try.take() {
-            Some(pending) => pending.answers.await.map_err(|_| call.failed(Failure::Closed))?,
+        let mut first_try = None;
+        if let Some(pending) = self.first_try.take() {
+            let answers = pending.answers.await.map_err(|_| call.failed(Failure::Closed))?;
+            if let [Err(Failure::RolledBack { may_be_cause })] = answers[..] {
+                call.options.shares_transaction = !may_be_cause;
+            } else {
+                first_try = Some(answers);
+            }
+        }
+        let answers = match first_try {
+            Some(answers) => answers,
             None if self.confirmed => call.send(&[delete(path)], true).await?,
             None => {
-                let (listings, directory) = (&call.client.shared().cleanups.listings, path::split(path).0);
-                let listing = listings.fresh(directory, list(call, directory)).await?;
+                let cleanups = call.client.core().extensions.get::<Cleanups>();
+                let directory = path::split(path).0;
+                let listing = cleanups.listings.fresh(directory, list(call, directory)).await?;
                 let deletes: Vec<_> =
                     search(call, path, listing).await?.iter().map(|path| delete(path)).collect();
                 call.send(&deletes, true).await?
             }
         };
-        answers.into_iter().try_fold(false, |deleted, answer| match answer {
-            Ok(Reply { result: Ok(_), .. }) => Ok(true),
-            Ok(Reply { result: Err(ErrorCode::NoNode), .. }) => Ok(deleted),
-            Ok(Reply { result: Err(code), .. }) => Err(call.refused(code)),
-            Err(failure) => {
-                call.in_doubt = matches!(failure, Failure::Lost { .. });
-                Err(call.failed(failure))
+        let mut deleted = false;
+        for answer in answers {
+            call.doubt.add(Doubt::after_write(&answer));
+            match answer.map_err(|failure| call.failed(failure))?.result {
+                Ok(_) => deleted = true,
+                Err(ErrorCode::NoNode) => {}
+                Err(code) => return Err(call.refused(code)),
             }
-        })
+        }
+        Ok(deleted)
     }
 }

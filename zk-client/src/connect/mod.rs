@@ -7,46 +7,21 @@ mod network;
 mod search;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BytesMut;
 pub(crate) use connect_string::{ConnectString, Host};
-pub(crate) use handshake::{SETUP_XID, Wire};
-pub(crate) use network::{Endpoint, Network, Transport};
+pub(crate) use network::{Endpoint, Network};
 use parking_lot::Mutex;
 pub(crate) use search::search;
-use zk_proto::Secret;
 
-use crate::SessionId;
-use crate::clock::Moment;
+use crate::clock::Clock;
+use crate::random::Random;
+use crate::runtime::Runtimes;
 use crate::sasl::Sasl;
-
-/// What an auth packet carries.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Credentials {
-    pub(crate) scheme: String,
-    pub(crate) secret: Secret,
-}
-
-/// What resuming a session takes.
-#[derive(Debug, Clone)]
-pub(crate) struct SessionKey {
-    pub(crate) id: SessionId,
-    pub(crate) password: Secret,
-}
-
-/// What the session wants from the next connection.
-#[derive(Debug, Clone)]
-pub(crate) enum Goal {
-    Open,
-    Resume {
-        key: SessionKey,
-        last_zxid: i64,
-    },
-    /// End a session that the client gave up on. Until then its lost writes could still commit, and its
-    /// ephemeral nodes would stand in the way of the next session's.
-    Retire(SessionKey),
-}
+use crate::session::{Credentials, Goal, Grant};
+use crate::wire::Transport;
 
 /// A search for a server.
 #[derive(Debug, Clone)]
@@ -60,22 +35,12 @@ pub(crate) struct Plan {
     pub(crate) consecutive_failures: u32,
 }
 
-/// What a server granted.
-#[derive(Debug, Clone)]
-pub(crate) struct Grant {
-    pub(crate) key: SessionKey,
-    pub(crate) timeout: Duration,
-    pub(crate) read_only: bool,
-    pub(crate) endpoint: Endpoint,
-    /// When the handshake was sent.
-    pub(crate) asked: Moment,
-}
-
 /// A stream that is past the handshake and authentication.
 pub(crate) struct Connection {
     pub(crate) stream: Box<dyn Transport>,
     /// Bytes that were read beyond the last frame of the handshake.
     pub(crate) input: BytesMut,
+    pub(crate) endpoint: Endpoint,
     pub(crate) grant: Grant,
 }
 
@@ -85,6 +50,14 @@ pub(crate) enum Found {
     /// The session to resume or retire is no more.
     SessionGone,
     AuthFailed(String),
+}
+
+/// How to reach the servers and prove who the client is, as the builder was told.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Access {
+    pub(crate) network: Network,
+    pub(crate) sasl: Option<Sasl>,
+    pub(crate) credentials: Vec<Credentials>,
 }
 
 /// What connecting needs to know and remember.
@@ -98,17 +71,33 @@ pub(crate) struct Connector {
     credentials: Mutex<Vec<Credentials>>,
     /// Why each host failed last, since the last connection.
     causes: Mutex<BTreeMap<String, String>>,
+    connection_timeout: Duration,
+    runtimes: Runtimes,
+    clock: Arc<Clock>,
+    random: Arc<Random>,
 }
 
 impl Connector {
     pub(crate) fn new(
         hosts: Vec<Host>,
-        network: Network,
-        credentials: Vec<Credentials>,
-        sasl: Option<Sasl>,
+        access: Access,
+        connection_timeout: Duration,
+        runtimes: Runtimes,
+        clock: Arc<Clock>,
+        random: Arc<Random>,
     ) -> Self {
-        let (advertised, causes) = Default::default();
-        Self { hosts, advertised, network, sasl, credentials: Mutex::new(credentials), causes }
+        Self {
+            hosts,
+            advertised: Mutex::default(),
+            network: access.network,
+            sasl: access.sasl,
+            credentials: Mutex::new(access.credentials),
+            causes: Mutex::default(),
+            connection_timeout,
+            runtimes,
+            clock,
+            random,
+        }
     }
 
     pub(crate) fn own_hosts(&self) -> &[Host] {
@@ -127,11 +116,11 @@ impl Connector {
     }
 
     /// The hosts for one round: the ensemble's own list, then the rest of the user's, each in random order.
-    fn shuffled_hosts(&self, random: &mut fastrand::Rng) -> Vec<Host> {
+    fn shuffled_hosts(&self) -> Vec<Host> {
         let mut hosts = self.advertised.lock().clone();
         let mut fallback: Vec<_> = self.hosts.iter().filter(|host| !hosts.contains(host)).cloned().collect();
-        random.shuffle(&mut hosts);
-        random.shuffle(&mut fallback);
+        self.random.shuffle(&mut hosts);
+        self.random.shuffle(&mut fallback);
         hosts.append(&mut fallback);
         hosts
     }

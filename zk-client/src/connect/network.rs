@@ -5,15 +5,12 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use futures::future::BoxFuture;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
+use tokio_util::context::TokioContext;
 
 use super::Host;
-
-/// What a connection runs over.
-pub(crate) trait Transport: AsyncRead + AsyncWrite + Unpin + Send {}
-
-impl<T: AsyncRead + AsyncWrite + Unpin + Send> Transport for T {}
+use crate::runtime::Runtimes;
+use crate::wire::Transport;
 
 type Resolver = dyn Fn(String, u16) -> BoxFuture<'static, io::Result<Vec<SocketAddr>>> + Send + Sync;
 type Dialer = dyn Fn(String) -> BoxFuture<'static, io::Result<Box<dyn Transport>>> + Send + Sync;
@@ -62,20 +59,26 @@ impl Network {
         false
     }
 
-    pub(super) async fn dial(&self, endpoint: &Endpoint) -> io::Result<Box<dyn Transport>> {
-        let stream = self.dial_plain(endpoint).await?;
+    pub(super) async fn dial(
+        &self,
+        endpoint: &Endpoint,
+        runtimes: &Runtimes,
+    ) -> io::Result<Box<dyn Transport>> {
+        let stream = self.dial_plain(endpoint, runtimes).await?;
         #[cfg(feature = "tls")]
         if let Some(tls) = &self.tls {
-            return tls.secure(&endpoint.host, stream).await;
+            return tls.secure(&endpoint.host.name, stream).await;
         }
         Ok(stream)
     }
 
-    async fn dial_plain(&self, endpoint: &Endpoint) -> io::Result<Box<dyn Transport>> {
+    async fn dial_plain(&self, endpoint: &Endpoint, runtimes: &Runtimes) -> io::Result<Box<dyn Transport>> {
         if let Some(dial) = &self.dialer {
             return dial(endpoint.address.clone()).await;
         }
-        let stream = TcpStream::connect(&endpoint.address).await?;
+        // A socket's readiness comes from the runtime that made it, which must be the driver's.
+        let stream =
+            TokioContext::new(TcpStream::connect(&endpoint.address), runtimes.session().clone()).await?;
         stream.set_nodelay(true)?;
         Ok(Box::new(stream))
     }

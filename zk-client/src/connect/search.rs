@@ -11,14 +11,14 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::{Endpoint, Found, Goal, Host, Plan, handshake};
+use super::{Connector, Endpoint, Found, Host, Plan, handshake};
 use crate::retry::exponential;
-use crate::shared::Shared;
+use crate::session::Goal;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_HEAD_START: Duration = Duration::from_millis(400);
-const SHORTEST_PATIENCE: Duration = Duration::from_millis(200);
+const SHORTEST_TIME_LIMIT: Duration = Duration::from_millis(200);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 enum Target {
@@ -38,7 +38,7 @@ struct Try {
 }
 
 struct Search<'a> {
-    shared: &'a Shared,
+    connector: &'a Connector,
     plan: &'a Plan,
     waiting: VecDeque<Target>,
     /// What is being tried, in the order started.
@@ -49,10 +49,10 @@ struct Search<'a> {
 }
 
 /// Runs until a server gives a definite answer.
-pub(crate) async fn search(shared: Arc<Shared>, plan: Plan) -> Found {
+pub(crate) async fn search(connector: Arc<Connector>, plan: Plan) -> Found {
     let (waiting, busy, running) = Default::default();
     let search = Search {
-        shared: &shared,
+        connector: &connector,
         plan: &plan,
         waiting,
         busy,
@@ -61,7 +61,7 @@ pub(crate) async fn search(shared: Arc<Shared>, plan: Plan) -> Found {
         timeouts: 0,
     };
     let found = search.run().await;
-    shared.connector.causes.lock().clear();
+    connector.causes.lock().clear();
     found
 }
 
@@ -94,12 +94,12 @@ impl Search<'_> {
 
     fn pause(&self) -> Duration {
         let longest = (self.plan.timeout / 10).clamp(FIRST_PAUSE, LONGEST_PAUSE);
-        self.shared.jitter(exponential(FIRST_PAUSE, longest, self.rounds.saturating_sub(1)))
+        self.connector.random.jitter(exponential(FIRST_PAUSE, longest, self.rounds.saturating_sub(1)))
     }
 
     fn begin_round(&mut self) {
         self.rounds = self.rounds.saturating_add(1);
-        let mut hosts = self.shared.connector.shuffled_hosts(&mut self.shared.random.lock());
+        let mut hosts = self.connector.shuffled_hosts();
         hosts.sort_by_key(|host| self.plan.avoid.as_ref().is_some_and(|avoid| avoid.host == *host));
         self.waiting.extend(hosts.into_iter().map(Target::Name));
     }
@@ -111,33 +111,26 @@ impl Search<'_> {
         else {
             return false;
         };
-        let (shared, plan) = (self.shared, self.plan);
+        let (connector, plan) = (self.connector, self.plan);
         // Short enough to try again within the session, and longer each time in case the network is just slow.
-        let patience = exponential(
-            (plan.timeout / 3).max(SHORTEST_PATIENCE),
-            shared.settings.connection_timeout,
+        let time_limit = exponential(
+            (plan.timeout / 3).max(SHORTEST_TIME_LIMIT),
+            connector.connection_timeout,
             self.timeouts,
         );
-        shared
-            .connector
-            .causes
-            .lock()
-            .entry(target.host().to_string())
-            .or_insert_with(|| "no answer".to_owned());
+        connector.causes.lock().entry(target.host().to_string()).or_insert_with(|| "no answer".to_owned());
         self.busy.push(target.clone());
         let started = Instant::now();
         let work = async move {
             let step = async {
                 match &target {
-                    Target::Name(host) => {
-                        shared.connector.network.resolve(host).await.map(Progress::Resolved)
-                    }
+                    Target::Name(host) => connector.network.resolve(host).await.map(Progress::Resolved),
                     Target::Address(endpoint) => {
-                        handshake::attempt(shared, plan, endpoint).await.map(Progress::Found)
+                        handshake::attempt(connector, plan, endpoint).await.map(Progress::Found)
                     }
                 }
             };
-            let result = timeout(patience, step).await;
+            let result = timeout(time_limit, step).await;
             let result = result.unwrap_or_else(|_| Err(io::Error::new(io::ErrorKind::TimedOut, "no answer")));
             Try { target, started, result }
         };
@@ -154,15 +147,20 @@ impl Search<'_> {
                 return Some(if overtaken { self.prefer_latest(found, started).await } else { found });
             }
             Ok(Progress::Resolved(mut endpoints)) => {
-                self.shared.random.lock().shuffle(&mut endpoints);
+                self.connector.random.shuffle(&mut endpoints);
                 endpoints.sort_by_key(|endpoint| Some(endpoint) != self.plan.avoid.as_ref());
-                endpoints.into_iter().for_each(|endpoint| self.waiting.push_front(Target::Address(endpoint)));
+                for endpoint in endpoints {
+                    self.waiting.push_front(Target::Address(endpoint));
+                }
             }
             Err(cause) => {
-                tracing::debug!(host = %target.host(), %cause, "cannot connect");
+                let (host, text) = (target.host().to_string(), cause.to_string());
+                self.connector
+                    .runtimes
+                    .report(move || tracing::debug!(%host, cause = %text, "cannot connect"));
                 self.timeouts =
                     self.timeouts.saturating_add((cause.kind() == io::ErrorKind::TimedOut).into());
-                self.shared.connector.causes.lock().insert(target.host().to_string(), cause.to_string());
+                self.connector.causes.lock().insert(target.host().to_string(), cause.to_string());
             }
         }
         None

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 use bytes::{Buf, BytesMut};
 use tokio::io::AsyncWrite;
 
-use crate::connect::Transport;
+use crate::wire::Transport;
 
 /// The input buffer grows by this much, once less than `MIN_READ` is free.
 const READ_CHUNK: usize = 64 << 10;
@@ -23,6 +23,10 @@ pub(super) struct Socket {
     /// The bytes that the frame being read still lacks.
     pub(super) missing: usize,
     unflushed: bool,
+    /// The stream took no more at the last write.
+    is_blocked: bool,
+    /// The stream has taken bytes after it was blocked, which shows that an upload is making progress.
+    pub(super) has_unblocked: bool,
     /// Why writing has stopped. TLS may have taken bytes that it reports as failed, so they are never tried again.
     pub(super) broken: Option<io::Error>,
     /// The session has more to send once `output` is written.
@@ -37,6 +41,8 @@ impl Socket {
             output: BytesMut::new(),
             missing: 0,
             unflushed: false,
+            is_blocked: false,
+            has_unblocked: false,
             broken: None,
             backlogged: false,
         }
@@ -55,7 +61,10 @@ impl Socket {
 
     fn poll_write(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         while !self.output.is_empty() {
-            match ready!(Pin::new(&mut self.stream).poll_write(cx, &self.output))? {
+            let written = Pin::new(&mut self.stream).poll_write(cx, &self.output);
+            self.has_unblocked |= self.is_blocked && written.is_ready();
+            self.is_blocked = written.is_pending();
+            match ready!(written)? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
                 written => self.output.advance(written),
             }

@@ -9,7 +9,7 @@ pub use config::{EnsembleConfig, EnsembleMember};
 pub(crate) use tracker::track;
 use zk_proto::{Reconfig, Request, Response};
 
-use crate::retry::Call;
+use crate::call::{Call, Doubt};
 use crate::{Client, Error, ErrorKind, NodeData, Pending, Result, Watch};
 
 const CONFIG_NODE: &str = "/zookeeper/config";
@@ -43,14 +43,19 @@ impl Client {
             let read = client.get_data().for_path(CONFIG_NODE);
             Box::pin(async { parse(read.await?) })
         };
-        GetConfigBuilder { client: self.unscoped(), read }
+        GetConfigBuilder { client: self.without_scope(), read }
     }
 
     /// Changes the ensemble's members. The servers need `reconfigEnabled=true`, and the client the right to
     /// write `/zookeeper/config`.
     pub fn reconfig(&self) -> ReconfigBuilder {
-        let (joining, leaving, new_members, from_config) = Default::default();
-        ReconfigBuilder { client: self.unscoped(), joining, leaving, new_members, from_config }
+        ReconfigBuilder {
+            client: self.without_scope(),
+            joining: Vec::new(),
+            leaving: Vec::new(),
+            new_members: Vec::new(),
+            from_config: None,
+        }
     }
 }
 
@@ -148,7 +153,7 @@ impl ReconfigBuilder {
                 Ok(_) => Err(ErrorKind::BadReply),
                 Err(code) => return Err(call.refused(code)),
             };
-            config.map_err(|kind| call.error(kind).with_outcome_unknown())
+            config.map_err(|kind| Doubt::UNFINISHED.mark(call.error(kind)))
         })
     }
 }

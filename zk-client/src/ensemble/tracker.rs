@@ -6,35 +6,25 @@ use std::time::Duration;
 use super::EnsembleConfig;
 use super::config::is_wildcard;
 use crate::connect::Host;
-use crate::{Client, ClientBuilder, Status};
+use crate::{Client, Status};
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
-
-impl ClientBuilder {
-    /// Whether to follow the ensemble's list of members. The next connection then goes to a listed address,
-    /// or failing those to a host of the connect string. The open connection, the session and the chroot
-    /// stay. Default: off, since the listed addresses are often not the ones that clients can reach.
-    pub fn ensemble_tracker(mut self, enabled: bool) -> Self {
-        self.tracks_ensemble = enabled;
-        self
-    }
-}
 
 /// Runs until the client closes. It reads again on every connection, since restarting servers with another
 /// configuration file fires no watch.
 pub(crate) async fn track(client: Client) {
-    let shared = client.shared();
+    let core = client.core();
     let follow = async {
         loop {
             let seen = client.wait_for_status(Status::is_connected).await.connections;
             let changed = async {
                 match client.get_config().watched().for_ensemble().await {
                     Ok((config, watch)) => {
-                        let connector = &shared.connector;
+                        let connector = &core.connector;
                         connector.advertise(reachable(&config, connector.own_hosts(), connector.uses_tls()));
                         watch.await;
                     }
-                    Err(error) if error.is_transient() => tokio::time::sleep(PAUSE_AFTER_FAILURE).await,
+                    Err(error) if error.is_transient() => core.runtimes.sleep(PAUSE_AFTER_FAILURE).await,
                     Err(error) => {
                         tracing::warn!(%error, "cannot follow the ensemble's members on this connection");
                         std::future::pending().await
@@ -52,7 +42,7 @@ pub(crate) async fn track(client: Client) {
     };
     tokio::select! {
         biased;
-        () = shared.closing.cancelled() => {}
+        () = core.driver.published.closing.cancelled() => {}
         () = follow => {}
     }
 }

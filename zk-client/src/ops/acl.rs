@@ -3,7 +3,7 @@
 use zk_proto::{Acl, Identity, Request, Secret, Stat};
 
 use super::{decode, op};
-use crate::retry::Call;
+use crate::call::Call;
 use crate::{Client, IntoData, Pending, Result};
 
 /// Sets a node's ACL; from [`Client::set_acl`].

@@ -6,7 +6,7 @@ use zk_proto::{ANY_VERSION, Acl, CreateMode, CreateRequest, ErrorCode, Request, 
 use super::encoding::Encoding;
 use super::set_data::current;
 use super::{decode, op, parents};
-use crate::retry::Call;
+use crate::call::{Call, Doubt, InFlightCreates};
 use crate::{Client, Created, Error, ErrorKind, IntoData, NodeData, Pending, ProtectedNode, Result};
 
 /// Creates a node; from [`Client::create`].
@@ -31,12 +31,11 @@ pub struct CreateBuilder {
 impl Client {
     /// Creates a node.
     pub fn create(&self) -> CreateBuilder {
-        let (mode, acl, parents) = Default::default();
         CreateBuilder {
             client: self.clone(),
-            mode,
-            acl,
-            parents,
+            mode: CreateMode::default(),
+            acl: None,
+            parents: None,
             protected: false,
             or_set_data: false,
             idempotent: false,
@@ -94,7 +93,7 @@ impl CreateBuilder {
         Box::pin(async move {
             let client = &self.client;
             let asked = client.0.scope.resolve_new("create", &user_path, self.mode.is_sequential())?;
-            let mut node = self.protected.then(|| client.protected_node(&user_path)).transpose()?;
+            let mut node = self.protected.then(|| ProtectedNode::new(client, &user_path)).transpose()?;
             let path = node.as_ref().map_or(&asked, ProtectedNode::server_path).clone();
             let request = self
                 .encoding
@@ -155,7 +154,7 @@ impl CreateBuilder {
     ) -> Result<Option<Created>> {
         if let Some(node) = node {
             let found = node.find_in(call).await?;
-            call.in_doubt = false;
+            call.doubt = Doubt::default();
             return Ok(found);
         }
         if self.idempotent && !self.mode.is_sequential() {
@@ -165,7 +164,7 @@ impl CreateBuilder {
             && let Some(found) = current(call, path).await?
             && self.is_ours(&found)
             && (found.stat.version != 0 || found.data == data)
-            && !self.client.shared().claims.is_contested(path)
+            && !InFlightCreates::is_contested(self.client.core(), path)
         {
             return Ok(Some(self.created(path, found.stat)));
         }

@@ -64,10 +64,13 @@ pub(super) fn watched<T>(
     mut reply: Reply,
 ) -> Decoded<(T, Watch)> {
     let subscription = reply.watch.take();
-    Ok((decode(client, request, reply)?, Watch::new(client, subscription.ok_or(ErrorKind::BadReply)?)))
+    Ok((
+        decode(client, request, reply)?,
+        Watch::new(&client.0.scope, subscription.ok_or(ErrorKind::BadReply)?),
+    ))
 }
 
 pub(super) fn stream(client: &Client, _: &Request, reply: Reply) -> Decoded<WatchStream> {
     reply.result.map_err(ErrorKind::Refused)?;
-    Ok(WatchStream::new(client, reply.watch.ok_or(ErrorKind::BadReply)?))
+    Ok(WatchStream::new(&client.0.scope, reply.watch.ok_or(ErrorKind::BadReply)?))
 }

@@ -2,9 +2,10 @@
 
 use zk_proto::{ErrorCode, Request};
 
-use super::{delete_descendants, op};
+use super::op;
+use crate::call::Call;
 use crate::cleanup::Guaranteed;
-use crate::retry::Call;
+use crate::delete_tree::delete_descendants;
 use crate::scope::ServerPath;
 use crate::{Client, Error, Pending, Result, SessionId};
 

@@ -19,12 +19,13 @@ impl Encoding {
     }
 }
 
-/// The data that a read through this view returns.
+/// Returns the data that a read through this view gives its caller. It is a copy, because a slice would keep
+/// the whole read buffer alive, with any large values that arrived beside it.
 pub(super) fn restore(client: &Client, stored: Option<Bytes>) -> Result<Bytes, ErrorKind> {
     let data = stored.unwrap_or_default();
     match client.0.inflate_up_to {
         #[cfg(feature = "gzip")]
         Some(limit) => super::gzip::decompress(data, limit),
-        _ => Ok(data),
+        _ => Ok(Bytes::copy_from_slice(&data)),
     }
 }

@@ -21,7 +21,7 @@ fn compress(data: &[u8]) -> io::Result<Bytes> {
 /// An empty node, such as a parent that was made on the way, stays empty.
 pub(super) fn decompress(data: Bytes, limit: usize) -> Result<Bytes, ErrorKind> {
     if data.is_empty() {
-        return Ok(data);
+        return Ok(Bytes::new());
     }
     let mut inflated = Vec::new();
     let problem = match MultiGzDecoder::new(&data[..])

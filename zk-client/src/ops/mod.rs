@@ -4,7 +4,6 @@ mod acl;
 mod create;
 mod decode;
 mod delete;
-mod delete_tree;
 mod encoding;
 #[cfg(feature = "gzip")]
 mod gzip;
@@ -14,11 +13,11 @@ mod pipeline;
 mod read;
 mod set_data;
 mod transaction;
+mod write_all;
 
 pub use acl::SetAclBuilder;
 pub use create::CreateBuilder;
 pub use delete::DeleteBuilder;
-pub(crate) use delete_tree::delete_descendants;
 pub use op::{Op, OpResult};
 pub use pipeline::{Pipeline, Replies, Slot};
 pub use read::ReadBuilder;

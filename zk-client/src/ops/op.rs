@@ -1,7 +1,9 @@
 //! One write, as transactions and pipelines take it.
 
 use bytes::Bytes;
-use zk_proto::{ANY_VERSION, Acl, CreateKind, CreateMode, CreateRequest, MAX_TTL_MILLIS, MultiOp, Stat};
+use zk_proto::{
+    ANY_VERSION, Acl, CreateKind, CreateMode, CreateRequest, MAX_TTL_MILLIS, MultiOp, Request, Stat,
+};
 
 use super::encoding::Encoding;
 use crate::scope::ServerPath;
@@ -132,6 +134,32 @@ pub(super) fn operation_name(op: &MultiOp) -> &'static str {
         MultiOp::Delete { .. } => "delete",
         _ => "check",
     }
+}
+
+/// The request that runs one operation by itself. A check only exists inside a multi.
+pub(super) fn alone(op: MultiOp) -> Request {
+    match op {
+        MultiOp::Create(create) => Request::Create(create),
+        MultiOp::SetData { path, data, version } => Request::SetData { path, data, version },
+        MultiOp::Delete { path, version } => Request::Delete { path, version },
+        check => Request::Multi(vec![check]),
+    }
+}
+
+/// At least the bytes that the operation takes in a multi, the multi's own header included.
+pub(super) fn encoded_size(op: &MultiOp) -> usize {
+    const FIXED_FIELDS: usize = 64;
+    const ACL_FIELDS: usize = 12;
+    let variable = match op {
+        MultiOp::Create(create) => {
+            let acl: usize =
+                create.acl.iter().map(|entry| ACL_FIELDS + entry.scheme.len() + entry.id.len()).sum();
+            acl + create.data.as_ref().map_or(0, Bytes::len)
+        }
+        MultiOp::SetData { data, .. } => data.as_ref().map_or(0, Bytes::len),
+        _ => 0,
+    };
+    FIXED_FIELDS + op.path().len() + variable
 }
 
 pub(super) fn invalid(problem: &str) -> ErrorKind {

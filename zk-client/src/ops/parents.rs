@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use zk_proto::{CreateMode, CreateRequest, ErrorCode, Request, path};
 
-use crate::retry::Call;
+use crate::call::Call;
 use crate::session::Reply;
 use crate::{Client, ErrorKind, Result};
 

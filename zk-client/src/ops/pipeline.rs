@@ -4,12 +4,12 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use zk_proto::{CreateMode, MultiOp, Request, Response};
+use zk_proto::{CreateMode, Request, Response};
 
 use super::decode::{self, Decoded};
 use super::{op, parents, transaction};
-use crate::retry::{Call, failure_kind};
-use crate::session::{Answer, Batching, Failure, Reply};
+use crate::call::{Call, Doubt, failure_kind};
+use crate::session::{Answer, Batching, Reply};
 use crate::{
     Client, Created, Error, ErrorKind, IntoData, Op, OpResult, Pending, ReadBuilder, Result, Transaction,
 };
@@ -23,8 +23,12 @@ const MAX_REQUESTS: usize = 100_000;
 /// write has an [unknown outcome](Error::is_outcome_unknown), which any later read on this client can settle:
 /// such a write is never applied after that read. No parents or namespace are made unasked.
 ///
-/// ```no_run
-/// # async fn run(client: zk_client::Client) -> zk_client::Result<()> {
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let server = zk_testserver::TestServer::start().await?;
+/// # let client = zk_client::Client::connect(server.connect_string()).await?;
+/// # client.create().for_path("/jobs", "").await?;
 /// let mut pipeline = client.pipeline();
 /// let created = pipeline.create("/jobs/job-", "spec", zk_client::CreateMode::PersistentSequential);
 /// let listed = pipeline.read(client.get_children(), "/jobs");
@@ -40,6 +44,9 @@ pub struct Pipeline {
     requests: Vec<Request>,
     /// The first request that could not be made, which fails the whole.
     invalid: Option<Error>,
+    is_batched: bool,
+    /// A result needs the stat of a new node, which older servers leave out of a shared transaction.
+    needs_stat: bool,
 }
 
 type Conclude<T> = dyn FnOnce(&[Request], Vec<Answer>) -> Result<T> + Send + Sync;
@@ -64,7 +71,14 @@ impl Client {
     pub fn pipeline(&self) -> Pipeline {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        Pipeline { id, client: self.clone(), requests: Vec::new(), invalid: None }
+        Pipeline {
+            id,
+            client: self.clone(),
+            requests: Vec::new(),
+            invalid: None,
+            is_batched: false,
+            needs_stat: false,
+        }
     }
 }
 
@@ -76,14 +90,11 @@ pub(super) fn conclude<T>(
     answer: Answer,
     decode: impl FnOnce(&Client, &Request, Reply) -> Decoded<T>,
 ) -> Result<T> {
-    let in_doubt = request.is_write() && matches!(answer, Err(Failure::Lost { .. } | Failure::TooLarge(_)));
+    let doubt = Doubt::after(request, &answer);
     let decoded = answer
-        .map_err(|failure| failure_kind(client.shared(), failure))
+        .map_err(|failure| failure_kind(client.core(), failure))
         .and_then(|reply| decode(client, request, reply));
-    decoded.map_err(|kind| {
-        let error = client.0.scope.error(operation, request.path(), kind);
-        if in_doubt { error.with_outcome_unknown() } else { error }
-    })
+    decoded.map_err(|kind| doubt.mark(client.0.scope.error(operation, request.path(), kind)))
 }
 
 fn misuse(problem: &str) -> Error {
@@ -107,7 +118,8 @@ impl Pipeline {
         let start = self.requests.len();
         match requests {
             Ok(requests) => self.requests.extend(requests),
-            Err(error) => drop(self.invalid.get_or_insert(error)),
+            Err(error) if self.invalid.is_none() => self.invalid = Some(error),
+            Err(_) => {}
         }
         Slot { pipeline: self.id, positions: start..self.requests.len(), conclude: Box::new(conclude) }
     }
@@ -119,7 +131,7 @@ impl Pipeline {
         request: Result<Request>,
         conclude: impl FnOnce(&Client, &Request, Answer) -> Result<T> + Send + Sync + 'static,
     ) -> Slot<T> {
-        let request = if client.shares_session_with(&self.client) {
+        let request = if client.is_view_of(&self.client) {
             request
         } else {
             Err(misuse("a request is from another client"))
@@ -141,7 +153,8 @@ impl Pipeline {
 
     /// Adds the create of a node with the default ACL.
     pub fn create(&mut self, path: impl AsRef<str>, data: impl IntoData, mode: CreateMode) -> Slot<Created> {
-        let request = Op::create(path, data).with_mode(mode).prepare(&self.client).map(alone);
+        self.needs_stat = true;
+        let request = Op::create(path, data).with_mode(mode).prepare(&self.client).map(op::alone);
         self.push_one(self.client.clone(), request, |client, request, answer| {
             conclude(client, "create", request, answer, decode::created)
         })
@@ -149,18 +162,40 @@ impl Pipeline {
 
     /// Adds any write.
     pub fn write(&mut self, op: Op) -> Slot<OpResult> {
+        self.push_write(op, |result, _| result)
+    }
+
+    /// Adds any write, and gives the zxid of its transaction with its result. For a create, that is the node's
+    /// `czxid`.
+    pub fn write_with_zxid(&mut self, op: Op) -> Slot<(OpResult, i64)> {
+        self.push_write(op, |result, zxid| (result, zxid))
+    }
+
+    fn push_write<T: 'static>(&mut self, op: Op, finish: fn(OpResult, i64) -> T) -> Slot<T> {
         let op = op.prepare(&self.client);
         let operation = op.as_ref().map_or("pipeline", op::operation_name);
-        self.push_one(self.client.clone(), op.map(alone), move |client, request, answer| {
-            match conclude(client, operation, request, answer, response)? {
-                Response::Created(path, stat) => {
-                    Ok(OpResult::Created { path: client.0.scope.user_path(path), stat: Some(stat) })
+        self.push_one(self.client.clone(), op.map(op::alone), move |client, request, answer| {
+            let zxid = answer.as_ref().map_or(0, |reply| reply.zxid);
+            let response = conclude(client, operation, request, answer, response)?;
+            let result = transaction::conclude(client, request, 0, response)?
+                .pop()
+                .ok_or_else(transaction::bad_reply)?;
+            Ok(match &result {
+                OpResult::Created { stat: Some(stat), .. } => {
+                    let czxid = stat.czxid;
+                    finish(result, czxid)
                 }
-                Response::Stat(stat) => Ok(OpResult::DataSet(stat)),
-                Response::Empty => Ok(OpResult::Deleted),
-                check => transaction::conclude(client, request, 0, check).map(|_| OpResult::Checked),
-            }
+                _ => finish(result, zxid),
+            })
         })
+    }
+
+    /// Lets the writes share a `multi` with other batched calls that wait beside them, as
+    /// [`Transaction::batched`] does. That takes a pipeline whose writes all come before its reads, and that has no
+    /// [`create`](Self::create); use [`write_with_zxid`](Self::write_with_zxid) for those. Two ephemeral sequential
+    /// nodes with one parent never share a transaction, so their zxids differ.
+    pub fn batched(self) -> Self {
+        Self { is_batched: true, ..self }
     }
 
     /// Adds a transaction.
@@ -202,16 +237,18 @@ impl Pipeline {
     /// Once the first request has been sent, all its writes may still be applied. Watches are removed.
     pub fn send(self) -> Pending<Replies> {
         Box::pin(async move {
-            let Self { id, client, requests, invalid } = self;
+            let Self { id, client, requests, invalid, is_batched, needs_stat } = self;
             let mut call = Call::new(&client, "pipeline", None);
             if let Some(error) = invalid {
                 return Err(error);
             }
             if requests.len() > MAX_REQUESTS {
-                return Err(call.error(ErrorKind::QueueFull { limit: MAX_REQUESTS }));
+                return Err(call.error(ErrorKind::TooManyRequests { limit: MAX_REQUESTS }));
             }
-            // A batch that fails is sent again, which reads among writes cannot be.
-            call.options.batching = if requests.iter().any(Request::is_write) {
+            call.options.shares_transaction = is_batched && !needs_stat;
+            // Reads whose batch fails are sent again, which those among writes cannot be. A caller that asks for
+            // batching gets a transient error for them in that rare case.
+            call.options.batching = if requests.iter().any(Request::is_write) && !is_batched {
                 Batching::Off
             } else {
                 Batching::DataAndListings
@@ -219,16 +256,6 @@ impl Pipeline {
             let answers = call.send(&requests, false).await?.into_iter().map(Some).collect();
             Ok(Replies { pipeline: id, requests, answers })
         })
-    }
-}
-
-/// The request that runs one operation by itself. A check only exists inside a multi.
-fn alone(op: MultiOp) -> Request {
-    match op {
-        MultiOp::Create(create) => Request::Create(create),
-        MultiOp::SetData { path, data, version } => Request::SetData { path, data, version },
-        MultiOp::Delete { path, version } => Request::Delete { path, version },
-        check => Request::Multi(vec![check]),
     }
 }
 

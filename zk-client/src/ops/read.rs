@@ -7,7 +7,7 @@ use zk_proto::{Acl, AddWatchMode, Request, Stat, ZkPath};
 
 use super::decode::{self, Decoder};
 use super::pipeline::conclude;
-use crate::retry::Call;
+use crate::call::Call;
 use crate::session::Batching;
 use crate::{Children, Client, NodeData, Pending, Result, Watch, WatchStream};
 

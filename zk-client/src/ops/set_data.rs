@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::time::Instant;
 use zk_proto::{ErrorCode, Request, Stat};
 
 use super::encoding::Encoding;
 use super::{decode, op};
-use crate::retry::{Call, exponential};
+use crate::call::Call;
+use crate::retry::exponential;
 use crate::{Client, Error, ErrorKind, IntoData, NodeData, Pending, Result};
 
 /// Between the tries of an update that rivals keep beating.
@@ -65,7 +65,7 @@ impl Client {
         let mut call = Call::new(self, "update", Some(&path));
         let mut conflicts = 0_u32;
         loop {
-            let began = Instant::now();
+            let began = self.core().runtimes.now();
             let node = current(&mut call, &path).await?.ok_or_else(|| call.refused(ErrorCode::NoNode))?;
             let data = change(&node)?.into_data();
             match write(&mut call, &path, &data, Some(node.stat.version), false).await {
@@ -74,8 +74,12 @@ impl Client {
             }
             // One rival wins each round, so without pauses n of them would make n² tries.
             if let Some(step) = conflicts.checked_sub(1) {
-                let pause = exponential(began.elapsed().max(SHORTEST_PAUSE), LONGEST_PAUSE, step);
-                call.rest(self.shared().jitter(pause), ErrorKind::Timeout).await?;
+                let pause = exponential(
+                    (self.core().runtimes.now() - began).max(SHORTEST_PAUSE),
+                    LONGEST_PAUSE,
+                    step,
+                );
+                call.sleep(self.core().random.jitter(pause), ErrorKind::Timeout).await?;
             }
             conflicts = conflicts.saturating_add(1);
         }

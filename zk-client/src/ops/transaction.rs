@@ -3,7 +3,7 @@
 use zk_proto::{CreateMode, ErrorCode, MultiOp, MultiResult, Request, Response};
 
 use super::{op, parents};
-use crate::retry::Call;
+use crate::call::{Call, Doubt};
 use crate::{Client, Error, ErrorKind, IntoData, Op, OpResult, Pending, Result};
 
 /// Writes that are applied all or not at all; from [`Client::transaction`].
@@ -16,13 +16,14 @@ pub struct Transaction {
     pub(super) client: Client,
     required: Vec<Op>,
     ops: Vec<Op>,
+    is_batched: bool,
 }
 
 impl Client {
     /// Starts a transaction.
     #[doc(alias = "multi")]
     pub fn transaction(&self) -> Transaction {
-        Transaction { client: self.clone(), required: Vec::new(), ops: Vec::new() }
+        Transaction { client: self.clone(), required: Vec::new(), ops: Vec::new(), is_batched: false }
     }
 }
 
@@ -66,6 +67,13 @@ impl Transaction {
         self
     }
 
+    /// Lets it share a `multi` with other batched calls that wait beside it, which spares the servers most of their
+    /// work. It is never delayed for that, and its result is the same as alone, except that others may have its zxid.
+    /// If another member fails, it is sent again behind the calls that were made meanwhile.
+    pub fn batched(self) -> Self {
+        Self { is_batched: true, ..self }
+    }
+
     /// The request, and how many of its entries are requirements.
     pub(super) fn prepare(self) -> Result<(Request, usize)> {
         let required = self.required.len();
@@ -82,25 +90,38 @@ impl Transaction {
     /// # Cancel safety
     /// A transaction that was already sent may still be applied.
     pub fn commit(self) -> Pending<Vec<OpResult>> {
-        let client = self.client.clone();
+        let (client, is_batched) = (self.client.clone(), self.is_batched);
         let prepared = self.prepare();
         Box::pin(async move {
             let (request, required) = prepared?;
             let mut call = Call::new(&client, "transaction", None);
-            loop {
-                let result = call.write_settled(&request, false).await?.result;
-                let response = result.map_err(|code| call.refused(code))?;
-                match culprit(&request, &response) {
-                    Some((_, MultiOp::Create(create), ErrorCode::NoNode))
-                        if parents::is_top_of_namespace(&client, &create.path)
-                            && !deletes_namespace(&client, &request) =>
-                    {
-                        Box::pin(parents::create(&mut call, &create.path, CreateMode::Container)).await?;
-                    }
-                    _ => return conclude(&client, &request, required, response),
-                }
-            }
+            call.options.shares_transaction = is_batched;
+            commit(&mut call, &request, required).await
         })
+    }
+}
+
+/// Runs a multi or a single write, and makes the namespace if a create needs it.
+pub(super) async fn commit(call: &mut Call<'_>, request: &Request, required: usize) -> Result<Vec<OpResult>> {
+    let client = call.client;
+    loop {
+        let result = call.write_settled(request, false).await?.result;
+        let without_parent = match (request, &result) {
+            (Request::Create(create), Err(ErrorCode::NoNode)) => Some(&create.path),
+            (_, Ok(response)) => match culprit(request, response) {
+                Some((_, MultiOp::Create(create), ErrorCode::NoNode)) => Some(&create.path),
+                _ => None,
+            },
+            _ => None,
+        };
+        match without_parent {
+            Some(path)
+                if parents::is_top_of_namespace(client, path) && !deletes_namespace(client, request) =>
+            {
+                Box::pin(parents::create(call, path, CreateMode::Container)).await?;
+            }
+            _ => return conclude(client, request, required, result.map_err(|code| call.refused(code))?),
+        }
     }
 }
 
@@ -126,6 +147,12 @@ fn culprit<'a>(request: &'a Request, response: &Response) -> Option<(usize, &'a 
     })
 }
 
+/// The error for a write whose reply says that it ran, and not what came of it.
+pub(super) fn bad_reply() -> Error {
+    Doubt::UNFINISHED.mark(Error::new("transaction", None, ErrorKind::BadReply))
+}
+
+/// The results of a multi or a single write, or the error of the entry that failed it.
 pub(super) fn conclude(
     client: &Client,
     request: &Request,
@@ -149,11 +176,19 @@ pub(super) fn conclude(
         MultiResult::Checked => Some(OpResult::Checked),
         _ => None,
     };
+    let one = |result| vec![result];
     let results = match (request, response) {
         (Request::Multi(ops), Response::Multi(entries)) if ops.len() == entries.len() => {
             entries.into_iter().skip(required).map(result).collect()
         }
+        (Request::Create(_), Response::Created(path, stat)) => {
+            result(MultiResult::Created(path, Some(stat))).map(one)
+        }
+        // In a shared transaction, older servers give no stat.
+        (Request::Create(_), Response::Path(path)) => result(MultiResult::Created(path, None)).map(one),
+        (Request::SetData { .. }, Response::Stat(stat)) => Some(one(OpResult::DataSet(stat))),
+        (Request::Delete { .. }, Response::Empty) => Some(one(OpResult::Deleted)),
         _ => None,
     };
-    results.ok_or_else(|| Error::new("transaction", None, ErrorKind::BadReply).with_outcome_unknown())
+    results.ok_or_else(bad_reply)
 }

@@ -13,7 +13,7 @@ pub(crate) struct RetryBudget {
 
 impl RetryBudget {
     /// Uses one retry. Returns how many were used before, and when the first call that needed one began.
-    pub(super) fn draw(&self, call_started: Instant) -> (u32, Instant) {
+    pub(crate) fn draw(&self, call_started: Instant) -> (u32, Instant) {
         (self.used.fetch_add(1, Ordering::Relaxed), *self.since.get_or_init(|| call_started))
     }
 }

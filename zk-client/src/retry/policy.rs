@@ -82,7 +82,7 @@ impl RetryPolicy {
         }
     }
 
-    pub(super) fn has_jitter(&self) -> bool {
+    pub(crate) fn has_jitter(&self) -> bool {
         matches!(self.0, Rule::Exponential { .. })
     }
 }

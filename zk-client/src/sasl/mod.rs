@@ -13,8 +13,8 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use zk_proto::{ErrorCode, Request, Response, Secret};
 
-use crate::connect::{SETUP_XID, Wire};
-use crate::{ClientBuilder, IntoData};
+use crate::IntoData;
+use crate::wire::{SETUP_XID, Wire};
 
 /// A way to prove who the client is, such as DIGEST-MD5 or Kerberos. The protocol does not name the mechanism,
 /// so it must be the one that the servers are set up for. Traffic is not wrapped afterwards.
@@ -113,6 +113,10 @@ impl<M: SaslMechanism> BoxedMechanism for M {
 pub(crate) struct Sasl(Arc<dyn BoxedMechanism>);
 
 impl Sasl {
+    pub(crate) fn new(mechanism: impl SaslMechanism) -> Self {
+        Self(Arc::new(mechanism))
+    }
+
     /// The inner error is a rejection, which trying again would not change.
     pub(crate) async fn run(&self, wire: &mut Wire, host: &str) -> io::Result<Result<(), String>> {
         match self.0.run(SaslChannel { wire, host, is_opening: true }).await {
@@ -126,15 +130,5 @@ impl Sasl {
 impl fmt::Debug for Sasl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Sasl").finish_non_exhaustive()
-    }
-}
-
-/// # SASL
-impl ClientBuilder {
-    /// Authenticates every connection with this mechanism; the feature `sasl` brings `DigestMd5`.
-    /// A rejection stops the client, and so does a server that is not set up for SASL.
-    pub fn sasl(mut self, mechanism: impl SaslMechanism) -> Self {
-        self.sasl = Some(Sasl(Arc::new(mechanism)));
-        self
     }
 }

@@ -1,13 +1,14 @@
-//! Requests that travel together, and what becomes of each.
+//! Requests that are sent together, and what becomes of each.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use tokio::sync::oneshot;
 use zk_proto::{ErrorCode, Request, Response};
 
-use crate::SessionId;
+use super::ephemerals;
+use super::write_batch::Share;
+use crate::status::SessionId;
 use crate::watch::Subscription;
 
 /// The server's answer to one request.
@@ -15,31 +16,38 @@ use crate::watch::Subscription;
 pub(crate) struct Reply {
     pub(crate) result: Result<Response, ErrorCode>,
     pub(crate) watch: Option<Subscription>,
+    /// For a write that succeeded, the zxid of its transaction.
+    pub(crate) zxid: i64,
 }
 
 /// Why a request has no reply.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Failure {
-    /// Not sent, for want of a connection.
+    /// Not sent, because there is no connection.
     NotConnected,
     /// Not sent, because its session has ended.
     SessionLost,
     /// Not sent, because the client is closing.
     Closed,
+    /// Not sent, because the session has too many ephemeral nodes.
+    TooManyEphemerals,
     /// Sent, and then the connection broke. If it was applied, its zxid is above `last_seen_zxid`.
     Lost { last_seen_zxid: i64 },
     /// The reply had this size, and was discarded.
     TooLarge(usize),
     /// The read's batch failed as a whole; it may succeed alone.
-    Batch,
+    ReadBatchFailed,
+    /// The write's shared transaction failed, so it was not applied. If it may have been the cause, only sending
+    /// it alone gives its own result.
+    RolledBack { may_be_cause: bool },
 }
 
 pub(crate) type Answer = Result<Reply, Failure>;
 pub(crate) type Answers = Vec<Answer>;
 
-/// An answer that the client gives in the server's place.
-pub(super) fn refusal(code: ErrorCode) -> Answer {
-    Ok(Reply { result: Err(code), watch: None })
+/// Returns an answer that has nothing but its result.
+pub(super) fn plain_answer(result: Result<Response, ErrorCode>) -> Answer {
+    Ok(Reply { result, watch: None, zxid: 0 })
 }
 
 /// Which unwatched reads of a group may join a `multiRead`.
@@ -57,20 +65,26 @@ pub(crate) enum Batching {
 pub(crate) struct SendOptions {
     pub(crate) fail_fast: bool,
     pub(crate) session: Option<SessionId>,
-    /// The group looks for a lost write, of which a read-only server knows nothing.
+    /// The group checks on a lost write, of which a read-only server knows nothing.
     pub(crate) needs_quorum: bool,
     /// The group is still sent while the client closes.
     pub(crate) cleanup: bool,
     pub(crate) batching: Batching,
+    /// The group's writes may share a transaction with those of other groups.
+    pub(crate) shares_transaction: bool,
 }
 
-/// Requests that go out in order with nothing of another caller's between them.
+/// One caller's requests, which go out in order and are answered together.
 #[derive(Debug)]
 pub(crate) struct RequestGroup {
     unsent: std::vec::IntoIter<Request>,
     unanswered: usize,
     answers: Answers,
     pub(super) options: SendOptions,
+    /// What the group adds to a shared transaction, if it can join one.
+    pub(super) share: Option<Share>,
+    /// What its creates add to the session's ephemeral nodes.
+    pub(super) ephemeral_bytes: usize,
     taken: Option<Arc<AtomicBool>>,
     caller: oneshot::Sender<Answers>,
 }
@@ -79,133 +93,86 @@ pub(crate) struct RequestGroup {
 #[derive(Debug)]
 pub(crate) struct PendingReplies {
     pub(crate) answers: oneshot::Receiver<Answers>,
-    /// For writes: set by whichever comes first, the driver that sends them or the caller that gives up.
+    /// For writes: set by whichever comes first, the session that sends them or the caller that gives up.
     taken: Option<Arc<AtomicBool>>,
 }
 
 impl PendingReplies {
     /// Makes sure that no write of the group is sent from now on. Returns false if one already was.
     pub(crate) fn withdraw(&self) -> bool {
-        claim(self.taken.as_deref())
+        take_first(self.taken.as_deref())
     }
 }
 
-fn claim(taken: Option<&AtomicBool>) -> bool {
+fn take_first(taken: Option<&AtomicBool>) -> bool {
     taken.is_none_or(|taken| !taken.swap(true, Ordering::AcqRel))
 }
 
 impl RequestGroup {
     pub(crate) fn new(requests: Vec<Request>, options: SendOptions) -> (Self, PendingReplies) {
         let taken = requests.iter().any(Request::is_write).then(Arc::default);
-        let (caller, receiver) = oneshot::channel();
-        let pending = PendingReplies { answers: receiver, taken: taken.clone() };
-        let answers = Answers::with_capacity(requests.len());
-        (Self { unsent: requests.into_iter(), unanswered: 0, answers, options, taken, caller }, pending)
+        let (caller, answers) = oneshot::channel();
+        let pending = PendingReplies { answers, taken: taken.clone() };
+        let group = Self {
+            share: if options.shares_transaction { Share::of(&requests) } else { None },
+            ephemeral_bytes: requests.iter().map(ephemerals::bytes_created).sum(),
+            answers: Answers::with_capacity(requests.len()),
+            unsent: requests.into_iter(),
+            unanswered: 0,
+            options,
+            taken,
+            caller,
+        };
+        (group, pending)
     }
 
     pub(super) fn unsent(&self) -> &[Request] {
         self.unsent.as_slice()
     }
 
-    fn is_wanted(&self) -> bool {
+    pub(super) fn is_wanted(&self) -> bool {
         !self.caller.is_closed()
     }
 
-    /// Answers all that is left, and hands the answers to the caller.
-    fn land(mut self, sent: Failure, unsent: impl Fn() -> Answer) {
-        self.answers.extend(std::iter::repeat_with(|| Err(sent)).take(self.unanswered));
-        self.answers.extend(self.unsent.map(|_| unsent()));
-        // If the caller has left, dropping the answers removes any watches in them.
-        let _ = self.caller.send(self.answers);
+    /// Commits to sending the group. Returns false if its caller has withdrawn it.
+    pub(super) fn start(&self) -> bool {
+        take_first(self.taken.as_deref())
     }
 
-    /// Answers a group that has not started.
-    pub(super) fn reject(self, answer: impl Fn() -> Answer) {
-        self.land(Failure::NotConnected, answer);
-    }
-}
-
-/// Every group that the session has accepted, in order.
-#[derive(Debug, Default)]
-pub(super) struct RequestGroups {
-    /// Only the last can have unsent requests.
-    started: VecDeque<RequestGroup>,
-    queued: VecDeque<RequestGroup>,
-    /// The length at which withdrawn groups are swept out, so that an outage does not pile them up.
-    sweep_at: usize,
-}
-
-impl RequestGroups {
-    pub(super) fn push(&mut self, group: RequestGroup) {
-        if self.queued.len() >= self.sweep_at {
-            self.queued.retain(RequestGroup::is_wanted);
-            self.sweep_at = 2 * self.queued.len() + 64;
-        }
-        self.queued.push_back(group);
-    }
-
-    pub(super) fn has_unsent(&self) -> bool {
-        self.started.back().is_some_and(|group| !group.unsent().is_empty())
-            || self.queued.iter().any(RequestGroup::is_wanted)
-    }
-
-    /// The next request to send. RequestGroups that `veto` refuses are answered here, and withdrawn ones dropped.
-    pub(super) fn peek(
-        &mut self,
-        veto: impl Fn(&RequestGroup) -> Option<ErrorCode>,
-    ) -> Option<(&Request, Batching)> {
-        while self.started.back().is_none_or(|group| group.unsent().is_empty()) {
-            let group = self.queued.pop_front()?;
-            if let Some(code) = veto(&group) {
-                group.reject(|| refusal(code));
-            } else if group.is_wanted() && claim(group.taken.as_deref()) {
-                self.started.push_back(group);
-            }
-        }
-        let group = self.started.back()?;
-        Some((group.unsent().first()?, group.options.batching))
-    }
-
-    /// Takes the request that `peek` showed.
-    pub(super) fn take(&mut self) -> Option<Request> {
-        let group = self.started.back_mut()?;
-        let request = group.unsent.next()?;
-        group.unanswered += 1;
+    pub(super) fn take_request(&mut self) -> Option<Request> {
+        let request = self.unsent.next()?;
+        self.unanswered += 1;
         Some(request)
     }
 
     /// Answers the oldest request that was sent.
     pub(super) fn answer(&mut self, answer: Answer) {
-        let Some(group) = self.started.front_mut() else { return };
-        group.unanswered = group.unanswered.saturating_sub(1);
-        group.answers.push(answer);
-        if group.unanswered == 0
-            && group.unsent().is_empty()
-            && let Some(group) = self.started.pop_front()
-        {
-            let _ = group.caller.send(group.answers);
-        }
+        self.unanswered = self.unanswered.saturating_sub(1);
+        self.answers.push(answer);
     }
 
-    /// Ends the groups that had started. `refused` is the position of one sent request that the server did answer.
-    pub(super) fn on_disconnect(&mut self, last_seen_zxid: i64, refused: Option<(usize, ErrorCode)>) {
-        if let Some((position, code)) = refused {
-            (0..position).for_each(|_| self.answer(Err(Failure::Lost { last_seen_zxid })));
-            self.answer(refusal(code));
-        }
-        for group in self.started.drain(..) {
-            group.land(Failure::Lost { last_seen_zxid }, || Err(Failure::NotConnected));
-        }
+    pub(super) fn is_answered(&self) -> bool {
+        self.unanswered == 0 && self.unsent().is_empty()
     }
 
-    /// Fails the queued groups whose options `applies` picks.
-    pub(super) fn fail_queued(&mut self, failure: Failure, applies: impl Fn(&SendOptions) -> bool) {
-        for group in std::mem::take(&mut self.queued) {
-            if applies(&group.options) {
-                group.reject(|| Err(failure));
-            } else {
-                self.queued.push_back(group);
-            }
+    /// Hands the answers to the caller. If the caller has left, dropping them removes any watches in them.
+    pub(super) fn deliver(self) {
+        let _ = self.caller.send(self.answers);
+    }
+
+    /// Ends a group whose connection broke.
+    pub(super) fn interrupt(mut self, last_seen_zxid: i64) {
+        for _ in 0..self.unanswered {
+            self.answers.push(Err(Failure::Lost { last_seen_zxid }));
         }
+        self.reject(|| Err(Failure::NotConnected));
+    }
+
+    /// Gives every unsent request this answer, and ends the group.
+    pub(super) fn reject(mut self, answer: impl Fn() -> Answer) {
+        for _ in 0..self.unsent.len() {
+            self.answers.push(answer());
+        }
+        self.deliver();
     }
 }

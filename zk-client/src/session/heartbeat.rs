@@ -1,10 +1,13 @@
-//! When heartbeats are sent, and when their server is given up on. T is the session timeout.
+//! When heartbeats are sent. T is the session timeout.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use crate::clock::Moment;
 use crate::lease::least_left;
+
+/// How soon a throttled heartbeat is sent again, where something depends on it.
+const THROTTLED_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Beat {
@@ -31,12 +34,16 @@ impl Heartbeat {
         Self { timeout, due: now, unanswered: VecDeque::new(), owes_second: false, wanted: false }
     }
 
-    /// What to send now, if anything. It counts as sent.
+    pub(super) fn interval(&self) -> Duration {
+        self.timeout / 6
+    }
+
+    /// Returns what to send now, if anything. It counts as sent.
     pub(super) fn start(&mut self, now: Moment) -> Option<Beat> {
         let beat = if std::mem::take(&mut self.owes_second) {
             Beat::Second
         } else if self.due <= now || (self.wanted && self.unanswered.is_empty()) {
-            self.due = now + self.timeout / 6;
+            self.due = now + self.interval();
             Beat::First
         } else {
             return None;
@@ -51,17 +58,23 @@ impl Heartbeat {
         self.owes_second |= needs_second;
     }
 
-    /// Whether heartbeats have time to renew a lease with so much `left`. A slow link never gets more than it needs.
+    /// Brings the next heartbeat forward, after one that the server throttled.
+    pub(super) fn repeat_soon(&mut self, now: Moment) {
+        self.due = self.due.min(now + THROTTLED_PAUSE);
+    }
+
+    /// Whether heartbeats have time to renew a lease with so much `left`. Less is asked for on a slow link,
+    /// because a lease has already lost two round trips there when it begins.
     pub(super) fn can_renew(&self, left: Duration, latency: Duration) -> bool {
-        left >= least_left(self.timeout).saturating_sub(2 * latency).max(self.timeout / 6)
+        left >= least_left(self.timeout).saturating_sub(2 * latency).max(self.interval())
     }
 
-    /// When to change server: early enough to resume elsewhere before the lease runs out.
-    pub(super) fn gives_up_at(&self, last_contact: Moment) -> Option<Moment> {
-        self.unanswered.front().map(|sent| last_contact.max(*sent) + self.timeout / 5)
+    pub(super) fn due(&self) -> Moment {
+        self.due
     }
 
-    pub(super) fn next_deadline(&self, last_contact: Moment) -> Moment {
-        self.gives_up_at(last_contact).map_or(self.due, |at| at.min(self.due))
+    /// When the oldest unanswered heartbeat was sent.
+    pub(super) fn waiting_since(&self) -> Option<Moment> {
+        self.unanswered.front().copied()
     }
 }

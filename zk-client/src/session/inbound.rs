@@ -1,14 +1,11 @@
-//! What the session does with the bytes that a server sends.
-
-use std::sync::atomic::Ordering;
+//! From the bytes that a server sends to frames, each matched with its request.
 
 use bytes::{Buf, BytesMut};
 use zk_proto::frame::{self, FrameError};
-use zk_proto::{DecodeError, ErrorCode, MultiResult, OpCode, Reader, ReplyHeader, Response, Stat, xid};
+use zk_proto::{DecodeError, ErrorCode, Reader, ReplyHeader, Response, xid};
 
-use super::link::{Purpose, Sent};
-use super::{Answer, Failure, Reply, Session};
-use crate::WatchEvent;
+use super::link::Purpose;
+use super::{EventSink, Session};
 use crate::clock::Moment;
 
 /// What a reply adds to the largest request's data or path.
@@ -16,49 +13,34 @@ const REPLY_OVERHEAD: usize = 128;
 
 /// Why a connection cannot be used any further.
 #[derive(Debug, thiserror::Error)]
-enum Fault {
+pub(super) enum Fault {
     #[error(transparent)]
     Frame(#[from] FrameError),
     #[error("the server sent a malformed frame: {0}")]
     Decode(#[from] DecodeError),
     #[error("the server answered request {0} out of turn")]
     OutOfTurn(i32),
+    #[error("the server's reply to request {0} does not fit it")]
+    Mismatch(i32),
     #[error("the server answered: {0}")]
     Server(ErrorCode),
 }
 
-/// Codes that say nothing about the request, only that this connection no longer serves the session.
-fn is_about_the_session(code: ErrorCode) -> bool {
-    use ErrorCode::*;
-    matches!(
-        code,
-        SessionExpired | SessionMoved | UnknownSession | ConnectionLoss | OperationTimeout | RequestTimeout
-    )
+/// The reply to the oldest request in flight.
+#[derive(Debug)]
+pub(super) struct Incoming {
+    pub(super) header: ReplyHeader,
+    /// `None` if the reply was too large, and its body was discarded.
+    pub(super) result: Option<Result<Response, ErrorCode>>,
+    pub(super) size: usize,
 }
 
-/// The error of a request, or of the entry that failed a multi.
-fn verdict(result: &Result<Response, ErrorCode>) -> Option<ErrorCode> {
-    match result {
-        Err(code) => Some(*code),
-        Ok(Response::Multi(entries)) => entries.iter().find_map(|entry| match entry {
-            MultiResult::Failed(code) => *code,
-            _ => None,
-        }),
-        Ok(_) => None,
-    }
-}
-
-/// Whether a write with this verdict became a transaction that the quorum accepted.
-fn proves_quorum(verdict: Option<ErrorCode>) -> bool {
-    use ErrorCode::*;
-    matches!(verdict, None | Some(NoNode | NoAuth | NodeExists | BadVersion | NotEmpty))
-}
-
-impl Session {
+impl<E: EventSink> Session<E> {
     /// Consumes every whole frame in `input`. Returns how many more bytes the next one is known to need.
     pub(crate) fn handle_input(&mut self, now: Moment, input: &mut BytesMut) -> usize {
         let (Some(link), Some(live)) = (&mut self.link, &mut self.live) else { return 0 };
-        (live.last_contact, link.just_answered) = (now, 0);
+        live.last_contact = now;
+        link.just_answered = 0;
         self.read_frames(now, input).unwrap_or_else(|fault| {
             self.handle_disconnect(&fault);
             0
@@ -81,7 +63,9 @@ impl Session {
             } else if input.len() >= frame::PREFIX + ReplyHeader::SIZE {
                 input.advance(frame::PREFIX);
                 let header = Reader::new(input.split_to(ReplyHeader::SIZE).freeze());
-                self.link.iter_mut().for_each(|link| link.discarding = size - ReplyHeader::SIZE);
+                if let Some(link) = &mut self.link {
+                    link.discarding = size - ReplyHeader::SIZE;
+                }
                 self.handle_frame(now, header, size, false)?;
             } else {
                 break;
@@ -92,17 +76,19 @@ impl Session {
 
     /// The size above which the frame that starts `input` is discarded unread.
     fn frame_limit(&self, input: &[u8]) -> usize {
-        let settings = &self.shared.settings;
         let is_notification =
             input.get(frame::PREFIX..).is_some_and(|rest| rest.starts_with(&xid::NOTIFICATION.to_be_bytes()));
-        // A batch gets room for the largest node in each entry, and its entries are then measured one by one.
-        let largest_entries = match self.link.as_ref().and_then(|link| link.in_flight.front()) {
-            _ if is_notification => 1,
-            Some(Sent { purpose: Purpose::Batch(count), .. }) => *count,
-            _ => 0,
+        let largest_entry = self.settings.max_request_size.saturating_add(REPLY_OVERHEAD);
+        let needed = match self.link.as_ref().and_then(|link| link.in_flight.front()) {
+            _ if is_notification => largest_entry,
+            Some(sent) if matches!(sent.purpose, Purpose::Recount) => {
+                self.settings.ephemeral_budget().saturating_add(REPLY_OVERHEAD)
+            }
+            // A batch gets room for the largest node in each entry, and its entries are then measured one by one.
+            Some(sent) => largest_entry.saturating_mul(sent.purpose.batched_entries()),
+            None => 0,
         };
-        let largest_entry = settings.max_request_size.saturating_add(REPLY_OVERHEAD);
-        settings.max_reply_size.max(largest_entry.saturating_mul(largest_entries))
+        self.settings.max_reply_size.max(needed)
     }
 
     /// `frame` is only the header unless it is `whole`.
@@ -129,159 +115,55 @@ impl Session {
             }
             _ => {}
         }
-        let sent = link
-            .in_flight
-            .front()
-            .filter(|sent| sent.xid == header.xid)
-            .ok_or(Fault::OutOfTurn(header.xid))?;
+        let Some(sent) = link.in_flight.front().filter(|sent| sent.xid == header.xid) else {
+            return self.handle_early_refusal(header);
+        };
         let result = match header.error {
-            Some(code) => Err(code),
-            None if whole => Ok(Response::decode(sent.opcode, &mut frame)?),
-            None => Ok(Response::Empty),
+            _ if !whole => None,
+            Some(code) => Some(Err(code)),
+            None => Some(Ok(Response::decode(sent.opcode, &mut frame)?)),
         };
-        let verdict = verdict(&result);
-        // A server that checks ACLs eagerly refuses without asking the leader, and gives no zxid then.
-        let refused_locally = header.error.is_some() && header.zxid <= 0;
-        let earned = sent.earns.filter(|_| whole && !refused_locally && proves_quorum(verdict));
-        let by_leader = earned.is_some() || (sent.opcode == OpCode::Sync && verdict.is_none());
-        let is_fatal = |code| match &sent.purpose {
-            Purpose::Close => false,
-            // An overloaded server would only be burdened by a reconnect, and no lease is at stake.
-            Purpose::Heartbeat if code == ErrorCode::Throttled && sent.opcode == OpCode::Sync => {
-                self.shared.lease.is_kept()
-            }
-            Purpose::Heartbeat => !by_leader,
-            Purpose::Internal if sent.xid == xid::SET_WATCHES => true,
-            Purpose::Watching(interest) if self.registry.is_relied_on(interest) => true,
-            _ => is_about_the_session(code),
-        };
-        if let Some(code) = verdict.filter(|code| is_fatal(*code)) {
-            return Err(Fault::Server(code));
+        self.handle_reply(now, Incoming { header, result, size })?;
+        while let Some(header) = self.next_early_refusal() {
+            self.handle_reply(
+                now,
+                Incoming { header, result: header.error.map(Err), size: ReplyHeader::SIZE },
+            )?;
         }
-
-        let Some(sent) = link.in_flight.pop_front() else { return Ok(()) };
-        link.just_answered += sent.purpose.requests();
-        link.latency = now.saturating_sub(sent.at);
-        link.note_reply_size(size);
-        // Auth packets do not touch the session.
-        if sent.xid != xid::AUTH {
-            link.lease_tracker.record(sent.at, now, by_leader);
-        }
-        if let Some(until) = earned {
-            self.renew_lease(now, until);
-        }
-        self.note_zxid(&sent, header.zxid);
-        self.conclude(sent, header, if whole { Ok(result) } else { Err(Failure::TooLarge(size)) }, size);
         Ok(())
     }
 
-    fn note_zxid(&mut self, sent: &Sent, zxid: i64) {
-        let (Some(link), Some(live)) = (&mut self.link, &mut self.live) else { return };
-        if sent.xid == xid::SET_WATCHES {
-            link.restoring = link.restoring.saturating_sub(1);
-        }
-        if link.restoring == 0 {
-            self.consecutive_failures = 0;
-            if zxid > live.last_zxid {
-                live.last_zxid = zxid;
-                self.shared.seen_zxid.store(zxid, Ordering::Relaxed);
+    /// With `enableEagerACLCheck` a follower refuses a write at once, ahead of the replies to earlier requests.
+    /// The refusal is kept until those have come.
+    fn handle_early_refusal(&mut self, header: ReplyHeader) -> Result<(), Fault> {
+        let in_flight = self.link.iter_mut().flat_map(|link| &mut link.in_flight);
+        let write = in_flight.filter(|sent| sent.xid == header.xid).find_map(|sent| sent.write.as_mut());
+        match (write, header.error) {
+            (Some(write), Some(ErrorCode::NoAuth | ErrorCode::InvalidAcl)) => {
+                write.early_refusal = Some(header);
+                Ok(())
             }
+            _ => Err(Fault::OutOfTurn(header.xid)),
         }
     }
 
-    /// Hands a reply to whoever it is for.
-    fn conclude(
-        &mut self,
-        sent: Sent,
-        header: ReplyHeader,
-        result: Result<Result<Response, ErrorCode>, Failure>,
-        size: usize,
-    ) {
-        let mut watch = None;
-        match sent.purpose {
-            Purpose::Internal => return,
-            Purpose::Close => return self.finish(),
-            Purpose::Heartbeat => return self.conclude_heartbeat(sent.opcode, header.zxid),
-            Purpose::Batch(count) => {
-                return self.conclude_batch(count, result.ok().and_then(Result::ok), size);
-            }
-            Purpose::Watching(interest) => {
-                watch = self.registry.on_reply(&self.shared, *interest, header.error, header.zxid)
-            }
-            Purpose::Auth(credentials) if header.error.is_none() => {
-                self.shared.connector.remember(*credentials);
-                // Servers hold back events about nodes that the connection could not read.
-                self.registry.announce(&WatchEvent::Gap);
-            }
-            Purpose::Single if sent.opcode == OpCode::GetData => self.note_read_size(size),
-            Purpose::Single | Purpose::Auth(_) => {}
-        }
-        self.groups.answer(result.map(|result| Reply { result, watch }));
-    }
-
-    fn conclude_heartbeat(&mut self, opcode: OpCode, zxid: i64) {
-        let needs_second = opcode == OpCode::Sync && self.shared.lease.is_kept();
-        self.link.iter_mut().for_each(|link| link.heartbeat.answered(needs_second));
-        if opcode != OpCode::Multi {
-            return;
-        }
-        self.needs_barrier = false;
-        if zxid < std::mem::take(&mut self.history) {
-            tracing::warn!(
-                zxid,
-                "the ensemble is behind what this client has seen; its data was wiped or restored"
-            );
-            self.shared.status.update(|status| status.history_resets += 1);
-        }
-    }
-
-    /// Batches shrink at once when values grow, and grow back by steps.
-    fn note_read_size(&mut self, size: usize) {
-        self.read_size = size.max(self.read_size / 2);
-    }
-
-    fn conclude_batch(&mut self, count: usize, response: Option<Response>, size: usize) {
-        self.note_read_size(size / count.max(1));
-        let limit = self.shared.settings.max_reply_size;
-        match response {
-            Some(Response::Multi(entries)) if entries.len() == count => {
-                entries.into_iter().for_each(|entry| self.groups.answer(unbatch(entry, limit)));
-            }
-            _ => (0..count).for_each(|_| self.groups.answer(Err(Failure::Batch))),
-        }
+    fn next_early_refusal(&self) -> Option<ReplyHeader> {
+        self.link.as_ref()?.in_flight.front()?.write.as_ref()?.early_refusal
     }
 
     /// This reply overtakes earlier ones, and the server hangs up after it. The opcode is not sent again.
     fn handle_unknown_opcode(&mut self, xid: i32) -> Result<(), Fault> {
         let Some(link) = &self.link else { return Ok(()) };
         let sent = link.in_flight.iter().find(|sent| sent.xid == xid).ok_or(Fault::OutOfTurn(xid))?;
-        let position = link
-            .in_flight
-            .iter()
-            .take_while(|sent| sent.xid != xid)
-            .map(|sent| sent.purpose.requests())
-            .sum();
-        let refused = (sent.purpose.requests() == 1).then_some((position, ErrorCode::Unimplemented));
+        let earlier = || link.in_flight.iter().take_while(|sent| sent.xid != xid);
+        // Behind a shared transaction a position names no request, since its members' reads follow all its writes.
+        let is_in_order = !earlier().any(|sent| matches!(sent.purpose, Purpose::Writes(_)));
+        let position = earlier().map(|sent| sent.purpose.requests()).sum();
+        let refused =
+            (is_in_order && sent.purpose.requests() == 1).then_some((position, ErrorCode::Unimplemented));
         let cause = format!("the server does not support {:?}", sent.opcode);
         self.unsupported.insert(sent.opcode);
         self.drop_link(&cause, refused);
         Ok(())
     }
-}
-
-/// The answer that a read would have had alone.
-fn unbatch(entry: MultiResult, limit: usize) -> Answer {
-    const LENGTH: usize = size_of::<i32>();
-    let (body, result) = match entry {
-        MultiResult::Data(data, stat) => {
-            (LENGTH + data.as_ref().map_or(0, |data| data.len()) + Stat::SIZE, Ok(Response::Data(data, stat)))
-        }
-        MultiResult::Children(names) => {
-            (names.iter().fold(LENGTH, |sum, name| sum + LENGTH + name.len()), Ok(Response::Names(names)))
-        }
-        MultiResult::Failed(Some(code)) => (0, Err(code)),
-        _ => return Err(Failure::Batch),
-    };
-    let size = ReplyHeader::SIZE + body;
-    if size > limit { Err(Failure::TooLarge(size)) } else { Ok(Reply { result, watch: None }) }
 }

@@ -1,33 +1,75 @@
-//! The session state machine. It does no I/O and is given the time; the driver moves its bytes.
+//! The session state machine. It takes frames and the time, and gives bytes and [events](Event). It does no I/O,
+//! reads no clock and logs nothing; the driver does those.
 
+mod ephemerals;
+mod event;
+mod grant;
 mod group;
 mod heartbeat;
 mod inbound;
 mod lease_tracker;
 mod link;
 mod outbound;
+mod queue;
+mod read_batch;
+mod reply;
 #[cfg(test)]
 mod tests;
+mod window;
+mod write_batch;
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::fmt::Display;
 use std::time::Duration;
 
-use group::RequestGroups;
+use ephemerals::Ephemerals;
+pub(crate) use ephemerals::creates;
+pub(crate) use event::{Event, EventSink};
+pub(crate) use grant::{Credentials, Goal, Grant, SessionKey};
 pub(crate) use group::{
     Answer, Answers, Batching, Failure, PendingReplies, Reply, RequestGroup, SendOptions,
 };
-use link::Link;
+use link::{Link, Purpose};
+use queue::RequestQueue;
+use read_batch::ReadSize;
+use write_batch::MemberLimit;
+pub(crate) use write_batch::{MAX_BYTES as MAX_SHARED_BYTES, MAX_WRITES as MAX_SHARED_WRITES};
 use zk_proto::{ErrorCode, OpCode};
 
 use crate::clock::{FOREVER, Moment};
-use crate::connect::{Endpoint, Goal, Grant, Plan, SETUP_XID, SessionKey};
-use crate::shared::{Command, Shared};
-use crate::watch::Registry;
-use crate::{ConnectionState, ErrorKind, LeaseEnd, SessionLease};
+use crate::lease::LeaseEnd;
+use crate::settings::Settings;
+use crate::status::ConnectionState;
+use crate::watch::{Registry, Unsubscribe};
+use crate::wire::SETUP_XID;
 
-/// Timers stand still in system suspend, so a kept lease is looked at this often.
+/// Timers stand still in system suspend, so a kept lease is checked this often.
 const LEASE_CHECK: Duration = Duration::from_millis(500);
+
+/// A message to the session.
+#[derive(Debug)]
+pub(crate) enum Command {
+    Send(RequestGroup),
+    Unwatch {
+        path: String,
+        id: u64,
+    },
+    /// Somebody waits for a lease or for contact.
+    Heartbeat,
+    /// Begin to close, or check again whether closing can go on.
+    Close,
+}
+
+/// What the rest of the client needs from the session at present.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Demand {
+    /// A lease keeper exists, so heartbeats must renew the lease.
+    pub(crate) keeps_lease: bool,
+    /// One has existed since the session was last told.
+    pub(crate) kept_lease: bool,
+    /// Background deletes are under way, for which closing waits.
+    pub(crate) cleans_up: bool,
+}
 
 /// A session that the client takes to be alive.
 #[derive(Debug)]
@@ -46,52 +88,66 @@ struct Closing {
     until: Moment,
 }
 
-pub(crate) struct Session {
-    shared: Arc<Shared>,
+pub(crate) struct Session<E: EventSink> {
+    settings: Settings,
+    events: E,
+    unsubscribe: Unsubscribe,
+    demand: Demand,
+
     live: Option<Live>,
     link: Option<Link>,
     /// A session that expired here, and perhaps not on the ensemble.
     abandoned: Option<SessionKey>,
-    groups: RequestGroups,
-    registry: Registry,
-    /// The published lease and its end.
-    lease: Option<(SessionLease, Moment)>,
-    /// Counts on across connections, since servers match late commits to requests by xid alone.
-    last_xid: i32,
-    /// The next connection starts with a write. Reads wait behind it, so they show the fate of every lost one.
-    needs_barrier: bool,
-    /// The zxid that a new session must reach for the ensemble's history to be the one seen so far.
-    history: i64,
-    unsupported: BTreeSet<OpCode>,
-    /// The recent size of a read's reply, which bounds batches.
-    read_size: usize,
-    last_endpoint: Option<Endpoint>,
+    /// How many connections in a row broke before they were of use.
     consecutive_failures: u32,
     has_been_writable: bool,
     closing: Option<Closing>,
     finished: bool,
+
+    queue: RequestQueue,
+    registry: Registry,
+    ephemerals: Ephemerals,
+    read_size: ReadSize,
+    member_limit: MemberLimit,
+    unsupported: BTreeSet<OpCode>,
+    /// Counts on across connections, since servers match late commits to requests by xid alone.
+    last_xid: i32,
+
+    lease_until: Option<Moment>,
+    lease_last_kept: Option<Moment>,
+    contact_until: Option<Moment>,
+    /// The next connection starts with a write. Reads wait behind it, so they show the fate of every lost one.
+    needs_barrier: bool,
+    /// The zxid that a new session must reach for the ensemble's history to be the one seen so far.
+    history: i64,
 }
 
-impl Session {
-    pub(crate) fn new(shared: Arc<Shared>) -> Self {
+impl<E: EventSink> Session<E> {
+    pub(crate) fn new(settings: Settings, events: E, unsubscribe: Unsubscribe) -> Self {
         Self {
-            shared,
+            settings,
+            events,
+            unsubscribe,
+            demand: Demand::default(),
             live: None,
             link: None,
             abandoned: None,
-            groups: RequestGroups::default(),
-            registry: Registry::default(),
-            lease: None,
-            last_xid: SETUP_XID,
-            needs_barrier: false,
-            history: 0,
-            unsupported: BTreeSet::new(),
-            read_size: outbound::FIRST_READ_SIZE,
-            last_endpoint: None,
             consecutive_failures: 0,
             has_been_writable: false,
             closing: None,
             finished: false,
+            queue: RequestQueue::default(),
+            registry: Registry::default(),
+            ephemerals: Ephemerals::default(),
+            read_size: ReadSize::default(),
+            member_limit: MemberLimit::default(),
+            unsupported: BTreeSet::new(),
+            last_xid: SETUP_XID,
+            lease_until: None,
+            lease_last_kept: None,
+            contact_until: None,
+            needs_barrier: false,
+            history: 0,
         }
     }
 
@@ -109,32 +165,46 @@ impl Session {
     }
 
     /// Changes whenever a search that is under way would end in the wrong thing.
-    pub(crate) fn search_key(&self) -> impl PartialEq + use<> {
+    pub(crate) fn search_key(&self) -> (Option<i64>, bool) {
         (self.live.as_ref().map(|live| live.key.id), self.abandoned.is_some())
     }
 
-    pub(crate) fn plan(&self) -> Plan {
-        let resumable = self.live.as_ref().filter(|_| self.link.is_none());
-        let goal = match (resumable, &self.abandoned) {
-            (Some(live), _) => Goal::Resume { key: live.key.clone(), last_zxid: live.last_zxid },
-            (None, Some(key)) => Goal::Retire(key.clone()),
+    /// What the next connection is for, and the session timeout to ask for on it.
+    pub(crate) fn goal(&self) -> (Goal, Duration) {
+        match (self.live.as_ref().filter(|_| self.link.is_none()), &self.abandoned) {
+            (Some(live), _) => {
+                (Goal::Resume { key: live.key.clone(), last_zxid: live.last_zxid }, live.timeout)
+            }
+            (None, Some(key)) => (Goal::Retire(key.clone()), self.settings.session_timeout),
             // Opening a session is a write, so its server has seen all that came before, or has lost it for good.
-            (None, None) => Goal::Open,
-        };
-        Plan {
-            goal,
-            timeout: resumable.map_or(self.shared.settings.session_timeout, |live| live.timeout),
-            accept_read_only: self.shared.settings.allow_read_only && self.link.is_none(),
-            avoid: self.last_endpoint.clone(),
-            consecutive_failures: self.consecutive_failures,
+            (None, None) => (Goal::Open, self.settings.session_timeout),
         }
+    }
+
+    pub(crate) fn accepts_read_only(&self) -> bool {
+        self.settings.allow_read_only && self.link.is_none()
+    }
+
+    pub(crate) fn consecutive_failures(&self) -> u32 {
+        self.consecutive_failures
+    }
+
+    pub(crate) fn set_demand(&mut self, now: Moment, demand: Demand) {
+        if demand.keeps_lease || demand.kept_lease {
+            self.lease_last_kept = Some(now);
+        }
+        self.demand = demand;
     }
 
     pub(crate) fn handle_command(&mut self, now: Moment, command: Command) {
         match command {
             Command::Send(group) => self.accept(group),
             Command::Unwatch { path, id } => self.registry.unsubscribe(&path, id),
-            Command::Heartbeat => self.link.iter_mut().for_each(|link| link.heartbeat.wanted = true),
+            Command::Heartbeat => {
+                if let Some(link) = &mut self.link {
+                    link.heartbeat.wanted = true;
+                }
+            }
             Command::Close => self.begin_close(now),
         }
     }
@@ -148,7 +218,7 @@ impl Session {
         } else if options.fail_fast && self.link.is_none() {
             Failure::NotConnected
         } else {
-            return self.groups.push(group);
+            return self.queue.push(group);
         };
         group.reject(|| Err(failure));
     }
@@ -165,42 +235,53 @@ impl Session {
         };
         self.has_been_writable |= !grant.read_only;
         self.consecutive_failures = self.consecutive_failures.saturating_add(1);
-        let session_id = format_args!("{:#x}", grant.key.id);
-        tracing::info!(server = %grant.endpoint.host, session_id, timeout = ?grant.timeout, ?state, "connected");
-        self.shared.status.update(|status| {
-            (status.state, status.session_id) = (Some(state), Some(grant.key.id));
-            status.session_timeout = Some(grant.timeout);
-            status.connections += 1;
-        });
-        let restoring = self.registry.restore(last_zxid, self.shared.settings.max_request_size);
-        let link = Link::new(grant, now, restoring);
+        let (session_id, timeout, handshake_sent) = (grant.key.id, grant.timeout, grant.handshake_sent);
+        let connected = Event::Connected { server: grant.server.clone(), session_id, timeout, state };
+        let link = self.link.insert(Link::new(grant, now));
         // The timeout is negotiated afresh, and a shorter one holds from this handshake on.
-        if let Some((lease, until)) = self.lease.as_mut().filter(|_| shortened) {
+        if let Some(until) = self.lease_until.as_mut().filter(|_| shortened) {
             *until = link.lease_tracker.lease_end().min(*until);
-            lease.move_end(*until);
+            self.events.emit(Event::LeaseShortened(*until));
         }
-        self.link = Some(link);
+        self.renew_contact(now, handshake_sent);
+        self.events.emit(connected);
+        if let Some(link) = &mut self.link {
+            link.restoring = self.registry.restore(last_zxid, self.settings.max_request_size);
+        }
     }
 
-    pub(crate) fn handle_disconnect(&mut self, cause: &dyn std::fmt::Display) {
+    /// The socket was full, and has taken more bytes: the server is slow to reach, but not gone.
+    pub(crate) fn handle_upload_progress(&mut self, now: Moment) {
+        if let Some(link) = &mut self.link {
+            link.last_upload_progress = now;
+        }
+    }
+
+    pub(crate) fn handle_disconnect(&mut self, cause: &dyn Display) {
         self.drop_link(cause, None);
     }
 
-    fn drop_link(&mut self, cause: &dyn std::fmt::Display, refused: Option<(usize, ErrorCode)>) {
+    fn drop_link(&mut self, cause: &dyn Display, refused: Option<(usize, ErrorCode)>) {
         let Some(link) = self.link.take() else { return };
         if !self.finished {
-            tracing::warn!(server = %link.grant.endpoint.host, %cause, "disconnected");
-            self.shared.status.update(|status| status.state = Some(ConnectionState::Suspended));
+            self.events.emit(Event::Disconnected { server: link.grant.server, cause: cause.to_string() });
         }
-        self.needs_barrier |= link.in_flight.iter().any(|sent| sent.earns.is_some());
+        self.needs_barrier |=
+            link.in_flight.iter().any(|sent| sent.write.is_some() && sent.purpose.requests() > 0);
+        // A server whose jute.maxbuffer is lower than the client was told hangs up on a large batch.
+        if let Some(Purpose::Writes(batch)) = link.in_flight.front().map(|sent| &sent.purpose) {
+            self.member_limit.record(batch.members(), false);
+        }
         self.registry.on_disconnect();
+        self.ephemerals.on_disconnect();
         // Replies come in order, so every zxid seen is from before the unanswered requests ran.
-        self.groups.on_disconnect(self.live.as_ref().map_or(0, |live| live.last_zxid), refused);
-        self.groups.fail_queued(Failure::NotConnected, |options| options.fail_fast);
-        self.last_endpoint = Some(link.grant.endpoint);
+        self.queue.on_disconnect(self.live.as_ref().map_or(0, |live| live.last_zxid), refused);
+        self.queue.fail_waiting(Failure::NotConnected, |options| options.fail_fast);
         // A read-only server's session is known to no other, and holds no nodes.
         if link.grant.read_only && !self.finished {
-            self.live.iter_mut().for_each(|live| live.last_zxid = 0);
+            if let Some(live) = &mut self.live {
+                live.last_zxid = 0;
+            }
             self.lose_session();
         }
     }
@@ -213,29 +294,24 @@ impl Session {
     }
 
     /// The user's dialer, resolver or the like panicked. The next search starts after a pause.
-    pub(crate) fn handle_search_failed(&mut self, cause: &dyn std::fmt::Display) {
-        tracing::error!(%cause, "connecting failed");
+    pub(crate) fn handle_search_failed(&mut self) {
         self.consecutive_failures = self.consecutive_failures.saturating_add(1);
     }
 
     fn lose_session(&mut self) {
         self.end_lease(LeaseEnd::SessionLost);
+        self.end_contact(LeaseEnd::SessionLost);
         let Some(live) = self.live.take() else { return };
-        if self.closing.is_none() {
-            tracing::warn!(session_id = format_args!("{:#x}", live.key.id), "session lost");
-        }
         self.history = self.history.max(live.last_zxid);
         self.needs_barrier = true;
-        self.shared
-            .status
-            .update(|status| (status.state, status.session_id) = (Some(ConnectionState::Lost), None));
+        self.ephemerals = Ephemerals::default();
+        self.events.emit(Event::SessionLost { session_id: live.key.id, expected: self.closing.is_some() });
         self.registry.on_session_lost();
-        self.groups.fail_queued(Failure::SessionLost, |options| options.session.is_some());
+        self.queue.fail_waiting(Failure::SessionLost, |options| options.session.is_some());
     }
 
     pub(crate) fn handle_auth_failed(&mut self, cause: String) {
-        tracing::error!(cause, "authentication failed; the client stops");
-        self.shared.fatal.get_or_init(|| ErrorKind::AuthFailed(cause));
+        self.events.emit(Event::AuthFailed(cause));
         self.finish();
     }
 
@@ -252,12 +328,13 @@ impl Session {
     }
 
     pub(crate) fn handle_timeout(&mut self, now: Moment) {
-        if self.lease.as_ref().is_some_and(|(_, until)| *until <= now) {
+        if self.lease_until.is_some_and(|until| until <= now) {
             self.end_lease(LeaseEnd::RanOut);
         }
-        if let (Some(link), Some(live)) = (&self.link, &self.live)
-            && link.heartbeat.gives_up_at(live.last_contact).is_some_and(|at| at <= now)
-        {
+        if self.contact_until.is_some_and(|until| until <= now) {
+            self.end_contact(LeaseEnd::RanOut);
+        }
+        if self.gives_up_at().is_some_and(|at| at <= now) {
             self.handle_disconnect(&"the server does not answer");
         }
         if self
@@ -268,50 +345,75 @@ impl Session {
         }
     }
 
+    fn gives_up_at(&self) -> Option<Moment> {
+        self.link.as_ref()?.gives_up_at(self.live.as_ref()?.last_contact, self.demand.keeps_lease)
+    }
+
+    /// When [`handle_timeout`](Self::handle_timeout) or [`transmit`](Self::transmit) next has something to do.
     pub(crate) fn next_deadline(&self, now: Moment) -> Moment {
         let expiry = self.live.as_ref().map(|live| live.last_contact + live.timeout);
-        let beating = self.link.as_ref().filter(|link| !link.close_sent).zip(self.live.as_ref());
-        let heartbeat = beating.map(|(link, live)| link.heartbeat.next_deadline(live.last_contact));
-        let lease = self.lease.as_ref().map(|(_, until)| *until);
-        let lease_check = (lease.is_some() && self.shared.lease.is_kept()).then_some(now + LEASE_CHECK);
+        let heartbeat = self.link.as_ref().filter(|link| !link.close_sent).map(|link| link.heartbeat.due());
+        let lease_check =
+            (self.lease_until.is_some() && self.demand.keeps_lease).then_some(now + LEASE_CHECK);
         let close = self
             .closing
             .map(|closing| if now < closing.flush_until { closing.flush_until } else { closing.until });
-        [expiry, heartbeat, lease, lease_check, close].into_iter().flatten().min().unwrap_or(now + FOREVER)
+        let deadlines =
+            [expiry, heartbeat, self.gives_up_at(), self.lease_until, lease_check, self.contact_until, close];
+        deadlines.into_iter().flatten().min().unwrap_or(now + FOREVER)
     }
 
-    fn renew_lease(&mut self, now: Moment, until: Moment) {
+    /// Publishes a lease that a write, answered after `latency`, has proven.
+    fn renew_lease(&mut self, now: Moment, until: Moment, latency: Duration) {
         let Some(link) = self.link.as_ref().filter(|_| self.closing.is_none() && now < until) else { return };
-        match &mut self.lease {
-            Some((lease, known)) if lease.move_end(until.max(*known)) => *known = until.max(*known),
-            // A lock that was granted on it would be lost at once.
-            _ if !link.heartbeat.can_renew(until - now, link.latency) => {}
-            slot => {
-                let lease = SessionLease::new(link.grant.key.id, self.shared.clock.clone(), until);
-                self.shared.lease.publish(lease.clone());
-                *slot = Some((lease, until));
-            }
+        // A lock that was granted on a shorter lease would be lost at once.
+        let may_begin = link.heartbeat.can_renew(until - now, latency);
+        if may_begin || self.lease_until.is_some() {
+            self.lease_until = self.lease_until.max(Some(until));
+            self.events.emit(Event::LeaseProven { session_id: link.grant.key.id, until, may_begin });
         }
     }
 
     fn end_lease(&mut self, reason: LeaseEnd) {
-        if let Some((lease, _)) = self.lease.take() {
-            lease.end(reason);
+        if self.lease_until.take().is_some() {
+            self.events.emit(Event::LeaseEnded(reason));
+        }
+    }
+
+    /// Publishes that a request sent at `sent` was answered. Contact lasts half a session timeout from then, which
+    /// is three heartbeats. Steps below a hundredth of the timeout are skipped, to spare a busy client the work.
+    fn renew_contact(&mut self, now: Moment, sent: Moment) {
+        let Some(link) = self.link.as_ref().filter(|link| self.closing.is_none() && !link.grant.read_only)
+        else {
+            return;
+        };
+        let until = sent + link.grant.timeout / 2;
+        if now < until && self.contact_until.is_none_or(|known| known + link.grant.timeout / 100 < until) {
+            self.contact_until = Some(until);
+            self.events.emit(Event::ContactMade { session_id: link.grant.key.id, until });
+        }
+    }
+
+    fn end_contact(&mut self, reason: LeaseEnd) {
+        if self.contact_until.take().is_some() {
+            self.events.emit(Event::ContactEnded(reason));
         }
     }
 
     fn begin_close(&mut self, now: Moment) {
-        let timeout = self.shared.settings.close_timeout;
-        self.closing.get_or_insert(Closing { flush_until: now + timeout * 2 / 3, until: now + timeout });
-        self.end_lease(LeaseEnd::Closed);
-        self.shared.closing.cancel();
-        self.shared.room.close();
+        if self.closing.is_none() {
+            let timeout = self.settings.close_timeout;
+            self.closing = Some(Closing { flush_until: now + timeout * 2 / 3, until: now + timeout });
+            self.end_lease(LeaseEnd::Closed);
+            self.end_contact(LeaseEnd::Closed);
+            self.events.emit(Event::Closing);
+        }
     }
 
     /// Whether closing has sent all that it is going to.
     fn is_flushed(&self, now: Moment) -> bool {
         self.closing.is_some_and(|closing| {
-            closing.flush_until <= now || !(self.groups.has_unsent() || self.shared.cleanups.are_pending())
+            closing.flush_until <= now || !(self.queue.has_unsent() || self.demand.cleans_up)
         })
     }
 
@@ -323,16 +425,13 @@ impl Session {
         self.begin_close(Moment::ZERO);
         self.registry.close();
         self.handle_disconnect(&"closed");
-        self.groups.fail_queued(Failure::Closed, |_| true);
-        self.shared.status.update(|status| {
-            (status.state, status.session_id) = (status.state.map(|_| ConnectionState::Lost), None);
-            status.closed = true;
-        });
+        self.queue.fail_waiting(Failure::Closed, |_| true);
+        self.events.emit(Event::Stopped);
     }
 }
 
 /// The runtime can go away under the driver; leases and waiters must not outlast it.
-impl Drop for Session {
+impl<E: EventSink> Drop for Session<E> {
     fn drop(&mut self) {
         self.finish();
     }

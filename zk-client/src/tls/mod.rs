@@ -10,8 +10,7 @@ use rustls::pki_types::ServerName;
 use rustls::{AlertDescription, CertificateError, ClientConfig};
 use tokio_rustls::TlsConnector;
 
-use crate::ClientBuilder;
-use crate::connect::{Host, Transport};
+use crate::wire::Transport;
 
 type Provider = dyn Fn() -> io::Result<Arc<ClientConfig>> + Send + Sync;
 
@@ -20,27 +19,6 @@ type Provider = dyn Fn() -> io::Result<Arc<ClientConfig>> + Send + Sync;
 pub(crate) enum Tls {
     Files(TlsFiles),
     Provider(Arc<Provider>),
-}
-
-/// # TLS
-/// The server's certificate must list the host as the connect string spells it, which is also sent as SNI.
-impl ClientBuilder {
-    /// Speaks TLS 1.2 or 1.3 on every connection, and reads the files afresh for each.
-    /// Files that cannot be used at the start are an error at once.
-    pub fn tls(mut self, files: TlsFiles) -> Self {
-        self.network.tls = Some(Tls::Files(files));
-        self
-    }
-
-    /// Speaks TLS with your own settings. `provide` runs for each connection, on a thread that may block;
-    /// if it fails, so does that try. ZooKeeper 3.8 offers only TLS 1.2 by default.
-    pub fn tls_provider(
-        mut self,
-        provide: impl Fn() -> io::Result<Arc<ClientConfig>> + Send + Sync + 'static,
-    ) -> Self {
-        self.network.tls = Some(Tls::Provider(Arc::new(provide)));
-        self
-    }
 }
 
 impl Tls {
@@ -53,7 +31,7 @@ impl Tls {
 
     pub(crate) async fn secure(
         &self,
-        host: &Host,
+        host: &str,
         stream: Box<dyn Transport>,
     ) -> io::Result<Box<dyn Transport>> {
         let source = self.clone();
@@ -61,7 +39,7 @@ impl Tls {
             Self::Files(files) => files.load().map(Arc::new),
             Self::Provider(provide) => provide(),
         });
-        let without_zone = host.name.split('%').next().unwrap_or_default();
+        let without_zone = host.split('%').next().unwrap_or_default();
         let name = ServerName::try_from(without_zone.to_owned())
             .map_err(|_| io::Error::other("TLS: no certificate can list this host name"))?;
         Ok(Box::new(TlsConnector::from(config.await??).connect(name, stream).await.map_err(explain)?))

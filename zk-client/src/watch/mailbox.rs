@@ -1,18 +1,28 @@
 //! The bounded queue between the driver and one subscriber.
 
 use std::collections::VecDeque;
+use std::fmt;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use parking_lot::Mutex;
 
-use crate::WatchEvent;
-use crate::shared::{Command, Shared};
+use super::WatchEvent;
 
 const MAX_BACKLOG: usize = 65_536;
 
 /// The capacity that an empty queue keeps after a burst.
 const IDLE_CAPACITY: usize = 256;
+
+/// Tells the session, from any thread, the path and id of a subscription that was dropped.
+#[derive(Clone)]
+pub(crate) struct Unsubscribe(pub(crate) Arc<dyn Fn(String, u64) + Send + Sync>);
+
+impl fmt::Debug for Unsubscribe {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Unsubscribe")
+    }
+}
 
 #[derive(Debug, Default)]
 struct Queue {
@@ -26,8 +36,8 @@ struct Queue {
 pub(super) struct Mailbox(Arc<Mutex<Queue>>);
 
 impl Mailbox {
-    pub(super) fn subscription(&self, shared: Arc<Shared>, path: String, id: u64) -> Subscription {
-        Subscription { queue: self.0.clone(), shared, path, id }
+    pub(super) fn subscription(&self, unsubscribe: Unsubscribe, path: String, id: u64) -> Subscription {
+        Subscription { queue: self.0.clone(), unsubscribe, path, id }
     }
 
     pub(super) fn deliver(&self, event: WatchEvent) {
@@ -67,7 +77,7 @@ impl Drop for Mailbox {
 #[derive(Debug)]
 pub(crate) struct Subscription {
     queue: Arc<Mutex<Queue>>,
-    shared: Arc<Shared>,
+    unsubscribe: Unsubscribe,
     path: String,
     id: u64,
 }
@@ -90,7 +100,7 @@ impl Subscription {
 impl Drop for Subscription {
     fn drop(&mut self) {
         if !self.queue.lock().ended {
-            self.shared.post(Command::Unwatch { path: std::mem::take(&mut self.path), id: self.id });
+            (self.unsubscribe.0)(std::mem::take(&mut self.path), self.id);
         }
     }
 }

@@ -8,10 +8,9 @@ use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
 
 use futures::Stream;
-pub(crate) use mailbox::Subscription;
+pub(crate) use mailbox::{Subscription, Unsubscribe};
 pub(crate) use registry::{Interest, Registry};
 
-use crate::Client;
 use crate::scope::Scope;
 
 /// What a watch reports. Paths are without chroot and namespace.
@@ -71,8 +70,8 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub(crate) fn new(client: &Client, subscription: Subscription) -> Self {
-        Self { events: WatchStream::new(client, subscription), fired: None }
+    pub(crate) fn new(scope: &Scope, subscription: Subscription) -> Self {
+        Self { events: WatchStream::new(scope, subscription), fired: None }
     }
 
     /// The event, if it has come. Awaiting the watch gives it again.
@@ -106,8 +105,8 @@ pub struct WatchStream {
 }
 
 impl WatchStream {
-    pub(crate) fn new(client: &Client, subscription: Subscription) -> Self {
-        Self { scope: client.0.scope.clone(), subscription }
+    pub(crate) fn new(scope: &Scope, subscription: Subscription) -> Self {
+        Self { scope: scope.clone(), subscription }
     }
 
     fn take(&self, waker: Option<&Waker>) -> Poll<Option<WatchEvent>> {

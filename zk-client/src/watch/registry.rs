@@ -4,13 +4,11 @@
 //! mode goes to the server, weaker subscribers are served from it, and it is removed with the last subscriber.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
 
 use zk_proto::{AddWatchMode, ErrorCode, EventType, Request, SetWatches, WatcherEvent, WatcherType, path};
 
-use super::mailbox::{Mailbox, Subscription};
-use crate::WatchEvent;
-use crate::shared::Shared;
+use super::WatchEvent;
+use super::mailbox::{Mailbox, Subscription, Unsubscribe};
 
 /// How many bytes of paths one `setWatches` holds.
 const RESTORE_BATCH: usize = 128 << 10;
@@ -128,7 +126,7 @@ impl Registry {
     /// Adds the subscriber, if the reply means that the server set the watch.
     pub(crate) fn on_reply(
         &mut self,
-        shared: &Arc<Shared>,
+        unsubscribe: &Unsubscribe,
         interest: Interest,
         error: Option<ErrorCode>,
         zxid: i64,
@@ -158,7 +156,7 @@ impl Registry {
         }
         self.next_id += 1;
         let mailbox = Mailbox::default();
-        let subscription = mailbox.subscription(shared.clone(), path, self.next_id);
+        let subscription = mailbox.subscription(unsubscribe.clone(), path, self.next_id);
         entry.subscribers.insert(self.next_id, (kind, mailbox));
         Some(subscription)
     }

@@ -2,7 +2,7 @@
 
 use zk_proto::{ANY_VERSION, ErrorCode, MultiOp, MultiResult, Request, Response, path};
 
-use crate::retry::Call;
+use crate::call::Call;
 use crate::session::{Answer, Batching, Reply};
 use crate::{ErrorKind, Result};
 

@@ -6,25 +6,27 @@ use std::time::Duration;
 use tokio::time::Instant;
 use zk_proto::Acl;
 
-use crate::retry::RetryBudget;
+use super::{Client, Core};
+use crate::error::Result;
+use crate::retry::{RetryBudget, RetryPolicy};
 use crate::scope::Scope;
-use crate::shared::{Command, Shared};
-use crate::{Client, Result, RetryPolicy, SessionId};
+use crate::session::Command;
+use crate::status::SessionId;
 
 /// Closes the session when the last handle goes.
 #[derive(Debug)]
-pub(crate) struct Owner(pub(crate) Arc<Shared>);
+pub(crate) struct CloseOnDrop(Arc<Core>);
 
-impl Drop for Owner {
+impl Drop for CloseOnDrop {
     fn drop(&mut self) {
-        self.0.post(Command::Close);
+        self.0.driver.post(Command::Close);
     }
 }
 
 #[derive(Debug, Clone)]
 pub(crate) struct View {
-    pub(crate) shared: Arc<Shared>,
-    pub(crate) owner: Option<Arc<Owner>>,
+    pub(crate) core: Arc<Core>,
+    pub(crate) closer: Option<Arc<CloseOnDrop>>,
     pub(crate) scope: Scope,
     pub(crate) default_acl: Arc<[Acl]>,
     pub(crate) retry_policy: RetryPolicy,
@@ -35,6 +37,40 @@ pub(crate) struct View {
     pub(crate) shared_retries: Option<Arc<RetryBudget>>,
     /// Set on the view of one read that decompresses.
     pub(crate) inflate_up_to: Option<usize>,
+}
+
+impl View {
+    /// The first view of a client. Dropping the last handle that derives from it closes the session.
+    pub(crate) fn new(
+        core: Arc<Core>,
+        scope: Scope,
+        default_acl: Vec<Acl>,
+        retry_policy: RetryPolicy,
+        timeout: Duration,
+    ) -> Self {
+        Self {
+            closer: Some(Arc::new(CloseOnDrop(core.clone()))),
+            core,
+            scope,
+            default_acl: default_acl.into(),
+            retry_policy,
+            timeout,
+            deadline: None,
+            fail_fast: false,
+            session: None,
+            shared_retries: None,
+            inflate_up_to: None,
+        }
+    }
+
+    /// Drops all that ties the view to one caller, so that it neither keeps the session open nor ends with a call.
+    pub(crate) fn detach_from_call(&mut self) {
+        self.closer = None;
+        self.deadline = None;
+        self.fail_fast = false;
+        self.session = None;
+        self.shared_retries = None;
+    }
 }
 
 /// # Views
@@ -53,7 +89,7 @@ impl Client {
     }
 
     /// A view with neither chroot nor namespace.
-    pub(crate) fn unscoped(&self) -> Self {
+    pub(crate) fn without_scope(&self) -> Self {
         self.derive(|view| view.scope = Scope::default())
     }
 
@@ -75,24 +111,6 @@ impl Client {
         self.derive(|view| view.retry_policy = policy)
     }
 
-    /// A view whose calls draw on one fresh retry budget, so that the steps of a recipe do not multiply it.
-    /// A policy's elapsed time counts from the start of the first call that is retried.
-    #[must_use]
-    pub fn with_shared_retries(&self) -> Self {
-        self.derive(|view| view.shared_retries = Some(Arc::default()))
-    }
-
-    /// A view whose calls share one deadline, counted from now, and one retry budget, as the steps of one call
-    /// do. A deadline or budget that this view already has stays in force.
-    #[must_use]
-    pub fn as_one_call(&self) -> Self {
-        self.derive(|view| {
-            let end = crate::clock::after(view.timeout);
-            view.deadline = Some(view.deadline.map_or(end, |deadline| deadline.min(end)));
-            view.shared_retries.get_or_insert_default();
-        })
-    }
-
     /// A view that gives new nodes, parents included, this ACL unless the call names one.
     #[must_use]
     pub fn with_default_acl(&self, acl: impl IntoIterator<Item = Acl>) -> Self {
@@ -112,29 +130,13 @@ impl Client {
         self.derive(|view| view.session = Some(session_id))
     }
 
-    /// A view for background work, which does not keep the session open when all other handles are dropped.
-    #[must_use]
-    pub fn detached(&self) -> Self {
-        self.derive(|view| view.owner = None)
-    }
-
-    /// A [detached](Self::detached) view for work that outlives the call that started it: free of this view's
-    /// deadline, session, shared retries and failing fast.
-    #[must_use]
-    pub fn for_background(&self) -> Self {
-        self.derive(|view| {
-            (view.owner, view.deadline) = (None, None);
-            (view.fail_fast, view.session, view.shared_retries) = (false, None, None);
-        })
-    }
-
     /// A view for clean-up, which its own loop repeats: one try for each request, and no waiting.
     pub(crate) fn for_cleanup(&self) -> Self {
         self.derive(|view| {
-            view.owner = None;
+            view.detach_from_call();
             view.retry_policy = RetryPolicy::none();
-            (view.timeout, view.deadline) = (Duration::MAX, None);
-            (view.fail_fast, view.session, view.shared_retries) = (true, None, None);
+            view.timeout = Duration::MAX;
+            view.fail_fast = true;
         })
     }
 }

@@ -1,16 +1,14 @@
 //! Proving that a write whose reply was lost was not applied.
 //!
 //! The session starts its next connection with a quorum write, and retires a session that it gave up on, so the
-//! lost write is decided before these reads run. If it was applied, its zxid is above the `last_seen_zxid`.
+//! lost write is decided before these reads run. If it was applied, its zxid is above the last one seen.
 
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use zk_proto::{ANY_VERSION, CreateRequest, ErrorCode, MultiOp, Request, Response, Stat, path};
 
-use super::Call;
-use crate::Result;
-use crate::session::{Answer, Reply};
+use crate::session::{Answer, Answers, Reply};
 
 /// The mark that a write leaves on the tree.
 enum Effect<'a> {
@@ -115,31 +113,44 @@ impl Evidence<'_> {
     }
 }
 
-/// A multi is all or nothing, so one effect that is ruled out settles it.
-pub(super) async fn was_not_applied(
-    call: &mut Call<'_>,
-    request: &Request,
+/// The check on one lost write: which nodes to read, and what to conclude from them.
+pub(super) struct Check<'a> {
+    effects: Vec<(&'a str, Effect<'a>)>,
+    /// The nodes to read, and for each whether its data is needed.
+    needs_data: BTreeMap<&'a str, bool>,
     last_seen_zxid: i64,
-) -> Result<bool> {
-    let effects = effects(request);
-    let mut needs_data = BTreeMap::<&str, bool>::new();
-    for (path, effect) in &effects {
-        if !matches!(effect, Effect::Create { sequential: true }) {
-            *needs_data.entry(path).or_default() |=
-                matches!(effect, Effect::SetData { version, .. } if *version != ANY_VERSION);
+}
+
+impl<'a> Check<'a> {
+    pub(super) fn new(write: &'a Request, last_seen_zxid: i64) -> Self {
+        let effects = effects(write);
+        let mut needs_data = BTreeMap::<&str, bool>::new();
+        for (path, effect) in &effects {
+            if !matches!(effect, Effect::Create { sequential: true }) {
+                *needs_data.entry(path).or_default() |=
+                    matches!(effect, Effect::SetData { version, .. } if *version != ANY_VERSION);
+            }
+            for ancestor in above(path) {
+                needs_data.entry(ancestor).or_default();
+            }
         }
-        for ancestor in above(path) {
-            needs_data.entry(ancestor).or_default();
-        }
+        Self { effects, needs_data, last_seen_zxid }
     }
-    // Children before parents: a child that is missing, under a parent that later shows no change, never was.
-    let look = |(path, needs_data): (&&str, &bool)| match (path.to_string(), needs_data) {
-        (path, true) => Request::GetData { path, watch: false },
-        (path, false) => Request::Exists { path, watch: false },
-    };
-    let reads: Vec<_> = needs_data.iter().rev().map(look).collect();
-    let answers = call.send(&reads, false).await?;
-    let nodes = needs_data.into_keys().rev().zip(answers.into_iter().map(Seen::from)).collect();
-    let evidence = Evidence { last_seen_zxid, nodes };
-    Ok(effects.is_empty() || effects.iter().any(|(path, effect)| evidence.rules_out(path, effect)))
+
+    /// The reads to send. Children come before parents: a child that is missing, under a parent that later shows no
+    /// change, never existed.
+    pub(super) fn reads(&self) -> Vec<Request> {
+        let read = |(path, needs_data): (&&str, &bool)| match (path.to_string(), needs_data) {
+            (path, true) => Request::GetData { path, watch: false },
+            (path, false) => Request::Exists { path, watch: false },
+        };
+        self.needs_data.iter().rev().map(read).collect()
+    }
+
+    /// Judges the answers to the reads. A multi is all or nothing, so one effect that is ruled out settles it.
+    pub(super) fn proves_not_applied(self, answers: Answers) -> bool {
+        let nodes = self.needs_data.into_keys().rev().zip(answers.into_iter().map(Seen::from)).collect();
+        let evidence = Evidence { last_seen_zxid: self.last_seen_zxid, nodes };
+        self.effects.is_empty() || self.effects.iter().any(|(path, effect)| evidence.rules_out(path, effect))
+    }
 }

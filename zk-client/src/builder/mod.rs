@@ -1,5 +1,7 @@
 //! Configuring and starting a client.
 
+mod security;
+
 use std::future::Future;
 use std::io;
 use std::net::SocketAddr;
@@ -8,31 +10,60 @@ use std::time::Duration;
 
 use futures::{FutureExt, TryFutureExt};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::mpsc;
-use zk_proto::{Acl, ErrorCode, Perms, Secret, frame};
+use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
+use zk_proto::{Acl, ErrorCode, Perms, Secret};
 
-use crate::cleanup::Cleanups;
-use crate::connect::{ConnectString, Connector, Credentials, Network, Transport};
-use crate::sasl::Sasl;
+use crate::clock::{self, Clock};
+use crate::connect::{Access, ConnectString, Connector};
+use crate::handle::{Core, Extensions, View};
+use crate::random::Random;
+use crate::runtime::Runtimes;
 use crate::scope::Scope;
-use crate::shared::{Settings, Shared};
-use crate::view::{Owner, View};
-use crate::{Client, Error, ErrorKind, IntoData, Result, RetryPolicy, Status, clock, driver, ensemble};
+use crate::session::Credentials;
+use crate::settings::Settings;
+use crate::wire::Transport;
+use crate::{Client, Error, ErrorKind, IntoData, Result, RetryPolicy, Status, cleanup, driver, ensemble};
 
 /// Below this, the client's own requests and their replies would not fit.
 const MIN_SIZE_LIMIT: usize = 256;
 
+/// Where the user has asked the client to run.
+#[derive(Debug, Clone)]
+enum Placement {
+    Default,
+    Background,
+    Runtime(Handle),
+}
+
 /// The settings of a [`Client`]. Only the connect string is required.
+///
+/// ```
+/// use std::time::Duration;
+/// use zk_client::Client;
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let server = zk_testserver::TestServer::start().await?;
+/// let client = Client::builder()
+///     .connect_string(server.connect_string())
+///     .session_timeout(Duration::from_secs(30))
+///     .namespace("billing")
+///     .connect()
+///     .await?;
+/// assert_eq!(client.server_path("/invoices")?, "/billing/invoices");
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct ClientBuilder {
     connect_string: Result<ConnectString, String>,
     namespace: String,
     settings: Settings,
-    pub(crate) network: Network,
-    pub(crate) sasl: Option<Sasl>,
-    pub(crate) tracks_ensemble: bool,
-    credentials: Vec<Credentials>,
+    access: Access,
+    placement: Placement,
+    tracks_ensemble: bool,
+    seed: Option<u64>,
     default_acl: Vec<Acl>,
     retry_policy: RetryPolicy,
     call_timeout: Option<Duration>,
@@ -43,26 +74,33 @@ impl Default for ClientBuilder {
         Self {
             connect_string: "".parse(),
             namespace: String::new(),
-            settings: Settings {
-                session_timeout: Duration::from_secs(60),
-                connection_timeout: Duration::from_secs(15),
-                close_timeout: Duration::from_secs(3),
-                max_request_size: frame::DEFAULT_MAX_REQUEST,
-                max_reply_size: 64 << 20,
-                max_pending_calls: 4096,
-                read_batching: true,
-                allow_read_only: false,
-                identity: format!("{}:{}", gethostname::gethostname().to_string_lossy(), std::process::id()),
-                seed: None,
-            },
-            network: Network::default(),
-            sasl: None,
+            settings: Settings::default(),
+            access: Access::default(),
+            placement: Placement::Default,
             tracks_ensemble: false,
-            credentials: Vec::new(),
+            seed: None,
             default_acl: vec![Acl::anyone(Perms::ALL)],
             retry_policy: RetryPolicy::default(),
             call_timeout: None,
         }
+    }
+}
+
+impl Client {
+    /// Starts to configure a client.
+    pub fn builder() -> ClientBuilder {
+        ClientBuilder::default()
+    }
+
+    /// Connects with the default settings; see [`ClientBuilder::connect_string`].
+    ///
+    /// # Errors
+    /// Fails as [`ClientBuilder::connect`] does.
+    ///
+    /// # Cancel safety
+    /// Dropping the future closes whatever it had opened.
+    pub async fn connect(connect_string: impl AsRef<str>) -> Result<Self> {
+        Self::builder().connect_string(connect_string).connect().await
     }
 }
 
@@ -130,6 +168,56 @@ impl ClientBuilder {
         self
     }
 
+    /// The most bytes that the paths of a session's ephemeral nodes may have together, with 4 more for each. A create
+    /// beyond that is refused with [`TooManyEphemerals`](ErrorKind::TooManyEphemerals).
+    /// Default: 1 MiB, or [`max_request_size`](Self::max_request_size) if that is lower.
+    ///
+    /// The transaction that ends a session lists all those paths. If it exceeds about twice the servers'
+    /// `jute.maxbuffer`, the whole ensemble stops and cannot load its log. Raise this only together with that setting.
+    pub fn max_ephemeral_bytes(mut self, bytes: usize) -> Self {
+        self.settings.max_ephemeral_bytes = Some(bytes);
+        self
+    }
+
+    /// The bytes a minute that all of this client's caches and queues together may spend on reading unchanged
+    /// nodes again. That is how they notice changes of ACLs, which fire no watch. Default: 20,000.
+    pub fn recheck_budget(mut self, bytes_per_minute: usize) -> Self {
+        self.settings.recheck_budget = bytes_per_minute;
+        self
+    }
+
+    /// Whether caches count as fresh only while the quorum answers, and not merely their server. Default: off.
+    ///
+    /// Turn it on for clients of observers, whose lag nothing else bounds, and for session timeouts that are short
+    /// beside the servers' `syncLimit`. Each client with a cache then writes six transactions in each session
+    /// timeout, and its reads wait whenever the leader stalls.
+    pub fn quorum_check(mut self, enabled: bool) -> Self {
+        self.settings.quorum_check = enabled;
+        self
+    }
+
+    /// Whether to follow the ensemble's list of members. The next connection then goes to a listed address,
+    /// or failing those to a host of the connect string. The open connection, the session and the chroot
+    /// stay. Default: off, since the listed addresses are often not the ones that clients can reach.
+    pub fn ensemble_tracker(mut self, enabled: bool) -> Self {
+        self.tracks_ensemble = enabled;
+        self
+    }
+
+    /// Runs the session and the recipes' tasks on this runtime, which needs I/O and timers enabled, in place of the
+    /// background threads. That saves each call a switch of threads. In return, whatever blocks or stops that
+    /// runtime also stops the heartbeats, and can cost the session and its locks.
+    pub fn runtime(mut self, runtime: Handle) -> Self {
+        self.placement = Placement::Runtime(runtime);
+        self
+    }
+
+    /// Runs the session on the background threads even though it has a [`dialer`](Self::dialer).
+    pub fn background_thread(mut self) -> Self {
+        self.placement = Placement::Background;
+        self
+    }
+
     /// Whether unwatched reads that wait side by side go out as one `multiRead`. Results are the same either
     /// way. Default: on.
     pub fn read_batching(mut self, enabled: bool) -> Self {
@@ -145,7 +233,9 @@ impl ClientBuilder {
 
     /// Adds credentials to send on every connection, such as `("digest", "user:password")`.
     pub fn authorization(mut self, scheme: impl Into<String>, credentials: impl IntoData) -> Self {
-        self.credentials.push(Credentials { scheme: scheme.into(), secret: Secret(credentials.into_data()) });
+        self.access
+            .credentials
+            .push(Credentials { scheme: scheme.into(), secret: Secret(credentials.into_data()) });
         self
     }
 
@@ -170,7 +260,7 @@ impl ClientBuilder {
     /// Makes host order, jitter and unique names repeatable, for simulations. Clients that share a seed make
     /// the same names, so never give two of them the same one.
     pub fn seed(mut self, seed: u64) -> Self {
-        self.settings.seed = Some(seed);
+        self.seed = Some(seed);
         self
     }
 
@@ -180,12 +270,15 @@ impl ClientBuilder {
         F: Fn(String, u16) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = io::Result<Vec<SocketAddr>>> + Send + 'static,
     {
-        self.network.resolver = Some(Arc::new(move |host, port| resolve(host, port).boxed()));
+        self.access.network.resolver = Some(Arc::new(move |host, port| resolve(host, port).boxed()));
         self
     }
 
     /// Replaces TCP with any stream, such as the test server's in-memory link. It is given `host:port`;
     /// names are resolved first only if a [`resolver`](Self::resolver) is set too.
+    ///
+    /// Such a client runs on the tokio runtime that builds it, so that a paused clock drives it, unless you call
+    /// [`runtime`](Self::runtime) or [`background_thread`](Self::background_thread).
     pub fn dialer<F, Fut, S>(mut self, dial: F) -> Self
     where
         F: Fn(String) -> Fut + Send + Sync + 'static,
@@ -193,7 +286,7 @@ impl ClientBuilder {
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
         let boxed = |stream| Box::new(stream) as Box<dyn Transport>;
-        self.network.dialer = Some(Arc::new(move |address| dial(address).map_ok(boxed).boxed()));
+        self.access.network.dialer = Some(Arc::new(move |address| dial(address).map_ok(boxed).boxed()));
         self
     }
 
@@ -209,62 +302,84 @@ impl ClientBuilder {
         } else if self.default_acl.is_empty() {
             "the default ACL must have an entry"
         } else {
-            return self.network.check().map_err(|cause| cause.to_string());
+            return self.access.network.check().map_err(|cause| cause.to_string());
         };
         Err(problem.to_owned())
     }
 
-    /// Starts a client that connects in the background; its calls wait for that. Needs a tokio runtime.
+    fn runtimes(&self) -> Result<Runtimes, String> {
+        match (&self.placement, Handle::try_current()) {
+            (Placement::Runtime(runtime), _) => Ok(Runtimes::Callers(runtime.clone())),
+            (Placement::Default, Ok(current)) if self.access.network.dialer.is_some() => {
+                Ok(Runtimes::Callers(current))
+            }
+            _ => Runtimes::shared(),
+        }
+    }
+
+    /// Starts a client that connects in the background; its calls wait for that.
+    ///
+    /// # Errors
+    /// Fails with [`InvalidArgument`](ErrorKind::InvalidArgument) if a setting cannot be used.
     pub fn build(self) -> Result<Client> {
         let invalid = |problem| Error::new("connect", None, ErrorKind::InvalidArgument(problem));
         self.check().map_err(invalid)?;
+        let runtimes = self.runtimes().map_err(invalid)?;
         let ConnectString { hosts, chroot } = self.connect_string.map_err(invalid)?;
         let scope = Scope::new(chroot).with_namespace(&self.namespace)?;
-        let runtime = tokio::runtime::Handle::try_current().map_err(|cause| invalid(cause.to_string()))?;
 
-        let timeout =
-            self.call_timeout.unwrap_or(self.settings.session_timeout.max(self.settings.connection_timeout));
-        let (commands, inbox) = mpsc::unbounded_channel();
-        let (cleanups, cleanup_task) = Cleanups::new();
-        let connector = Connector::new(hosts, self.network, self.credentials, self.sasl);
-        let shared = Arc::new(Shared::new(self.settings, runtime.clone(), connector, cleanups, commands));
-        driver::spawn(&shared, inbox);
-        runtime.spawn(cleanup_task.run(shared.clone()));
-        let client = Client(Arc::new(View {
-            owner: Some(Arc::new(Owner(shared.clone()))),
-            shared,
-            scope,
-            default_acl: self.default_acl.into(),
-            retry_policy: self.retry_policy,
-            timeout,
-            deadline: None,
-            fail_fast: false,
-            session: None,
-            shared_retries: None,
-            inflate_up_to: None,
-        }));
+        let settings = self.settings;
+        let timeout = self.call_timeout.unwrap_or(settings.session_timeout.max(settings.connection_timeout));
+        let clock = Arc::new(Clock::new(matches!(runtimes, Runtimes::Callers(_))));
+        let random = Arc::new(Random::new(self.seed));
+        let connector = Connector::new(
+            hosts,
+            self.access,
+            settings.connection_timeout,
+            runtimes.clone(),
+            clock.clone(),
+            random.clone(),
+        );
+        let connector = Arc::new(connector);
+        let core = Core {
+            driver: driver::spawn(settings.clone(), connector.clone(), &runtimes, clock),
+            permits: Semaphore::new(settings.max_pending_calls.min(Semaphore::MAX_PERMITS)),
+            extensions: Extensions::default(),
+            settings,
+            runtimes,
+            connector,
+            random,
+        };
+        let client =
+            Client(Arc::new(View::new(Arc::new(core), scope, self.default_acl, self.retry_policy, timeout)));
+        cleanup::spawn(client.core());
         if self.tracks_ensemble {
-            runtime.spawn(ensemble::track(client.for_cleanup()));
+            client.core().runtimes.spawn(ensemble::track(client.for_cleanup()));
         }
         Ok(client)
     }
 
     /// Starts a client, waits up to the connection timeout for its session, and checks that any chroot exists.
     ///
+    /// # Errors
+    /// Fails if a setting cannot be used, the credentials are rejected, or the chroot is missing. If no server
+    /// answers in time, the error gives each host's cause.
+    ///
     /// # Cancel safety
     /// Dropping the future closes whatever it had opened.
     pub async fn connect(self) -> Result<Client> {
-        let deadline = clock::after(self.settings.connection_timeout);
         let client = self.build()?;
+        let core = client.core();
+        let deadline = core.runtimes.after(core.settings.connection_timeout);
         let failed = |kind| Err(Error::new("connect", None, kind));
-        match tokio::time::timeout_at(deadline, client.wait_for_status(Status::is_connected)).await {
-            Ok(status) if status.closed => return failed(client.shared().stop_reason()),
+        match core.runtimes.timeout_at(deadline, client.wait_for_status(Status::is_connected)).await {
+            Ok(status) if status.closed => return failed(core.driver.published.stop_reason()),
             Ok(_) => {}
-            Err(_) => return failed(client.shared().not_connected()),
+            Err(_) => return failed(core.not_connected()),
         }
         let chroot = client.0.scope.chroot();
         if !chroot.is_empty() {
-            match client.unscoped().with_deadline(deadline).check_exists().for_path(chroot).await {
+            match client.without_scope().with_deadline(deadline).check_exists().for_path(chroot).await {
                 Ok(None) => return failed(ErrorKind::ChrootMissing(chroot.to_owned())),
                 Err(error) if error.code() != Some(ErrorCode::NoAuth) => return failed(error.kind().clone()),
                 _ => {}

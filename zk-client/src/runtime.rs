@@ -1,0 +1,187 @@
+//! Where a client's tasks run. This is the only place that chooses a thread for them.
+//!
+//! By default all clients of a process share these threads, each kind started on first use:
+//!
+//! | Thread | Runs | May block |
+//! |---|---|---|
+//! | `zk-session`, one | every driver, every timer, the locks' watchers | never |
+//! | `zk-worker`, two | searches for a server, background deletes, recipes' tasks | never, but may log |
+//! | `zk-worker`, on demand | users' decoders and filters, long jobs | yes |
+//! | `zk-log`, one | what the session thread wants logged or counted | yes |
+//! | `zk-user`, one for each core | users' sections, where the caller has no runtime | as the user chooses |
+
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::OnceLock;
+use std::sync::mpsc::{self, SyncSender};
+use std::time::Duration;
+use std::{io, thread};
+
+use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, Sleep, Timeout};
+
+use crate::clock::FOREVER;
+
+const WORKER_THREADS: usize = 2;
+
+/// How many reports wait for a blocked log subscriber. Further ones are dropped, so that memory stays bounded.
+const MAX_PENDING_REPORTS: usize = 65_536;
+
+type Report = Box<dyn FnOnce() + Send>;
+
+thread_local! {
+    static IS_SESSION_THREAD: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether this is the thread that sends heartbeats, where no log subscriber or metrics recorder may be called.
+pub(crate) fn is_session_thread() -> bool {
+    IS_SESSION_THREAD.get()
+}
+
+/// The threads that the process's clients share.
+#[derive(Debug)]
+pub(crate) struct SharedThreads {
+    session: Handle,
+    workers: Runtime,
+    reports: SyncSender<Report>,
+}
+
+impl SharedThreads {
+    fn start() -> io::Result<Self> {
+        let session = Builder::new_current_thread().enable_all().build()?;
+        let session_handle = session.handle().clone();
+        thread::Builder::new().name("zk-session".to_owned()).spawn(move || {
+            IS_SESSION_THREAD.set(true);
+            session.block_on(std::future::pending::<()>());
+        })?;
+        let (reports, pending) = mpsc::sync_channel::<Report>(MAX_PENDING_REPORTS);
+        thread::Builder::new().name("zk-log".to_owned()).spawn(move || {
+            for report in pending {
+                // The panic hook has already told of a subscriber's panic, and later reports must still run.
+                let _ = catch_unwind(AssertUnwindSafe(report));
+            }
+        })?;
+        let workers = Builder::new_multi_thread()
+            .worker_threads(WORKER_THREADS)
+            .thread_name("zk-worker")
+            .enable_all()
+            .build()?;
+        Ok(Self { session: session_handle, workers, reports })
+    }
+}
+
+/// The runtimes of one client.
+#[derive(Debug, Clone)]
+pub(crate) enum Runtimes {
+    Shared(&'static SharedThreads),
+    /// Everything runs on one runtime of the user's, and on its clock, which a test may have paused.
+    Callers(Handle),
+}
+
+impl Runtimes {
+    /// Returns the shared threads, and starts them if this is the first client to use them.
+    pub(crate) fn shared() -> Result<Self, String> {
+        static THREADS: OnceLock<io::Result<SharedThreads>> = OnceLock::new();
+        match THREADS.get_or_init(SharedThreads::start) {
+            Ok(threads) => Ok(Self::Shared(threads)),
+            Err(cause) => Err(format!("cannot start the client's background threads: {cause}")),
+        }
+    }
+
+    /// The runtime of the driver. Sockets and timers are registered there, so that no other thread can delay them.
+    pub(crate) fn session(&self) -> &Handle {
+        match self {
+            Self::Shared(threads) => &threads.session,
+            Self::Callers(handle) => handle,
+        }
+    }
+
+    /// The runtime of all other background tasks.
+    pub(crate) fn workers(&self) -> &Handle {
+        match self {
+            Self::Shared(threads) => threads.workers.handle(),
+            Self::Callers(handle) => handle,
+        }
+    }
+
+    /// The runtime for a user's section or task: the caller's if there is one.
+    pub(crate) fn for_user(&self) -> Handle {
+        static FALLBACK: OnceLock<io::Result<Runtime>> = OnceLock::new();
+        let current = Handle::try_current().ok();
+        let threads = match self {
+            Self::Callers(handle) => return current.unwrap_or_else(|| handle.clone()),
+            Self::Shared(threads) => threads,
+        };
+        let is_ours = |handle: &Handle| [threads.session.id(), self.workers().id()].contains(&handle.id());
+        if let Some(current) = current.filter(|handle| !is_ours(handle)) {
+            return current;
+        }
+        match FALLBACK.get_or_init(|| Builder::new_multi_thread().thread_name("zk-user").enable_all().build())
+        {
+            Ok(runtime) => runtime.handle().clone(),
+            // The process is out of threads or files. The workers still keep the section off the session thread.
+            Err(_) => self.workers().clone(),
+        }
+    }
+
+    /// Runs `job`, which may block, when the future is first polled. Returns `None` if it panicked.
+    /// On the caller's runtime it runs in place, so that a run on a paused clock repeats exactly.
+    pub(crate) fn run_blocking<T, F>(&self, job: F) -> impl Future<Output = Option<T>> + Send + use<T, F>
+    where
+        T: Send + 'static,
+        F: FnOnce() -> T + Send + 'static,
+    {
+        let runtimes = self.clone();
+        async move {
+            match runtimes {
+                Self::Shared(threads) => threads.workers.spawn_blocking(job).await.ok(),
+                Self::Callers(_) => catch_unwind(AssertUnwindSafe(job)).ok(),
+            }
+        }
+    }
+
+    pub(crate) fn spawn<F>(&self, task: F) -> JoinHandle<F::Output>
+    where
+        F: Future<Output: Send + 'static> + Send + 'static,
+    {
+        self.workers().spawn(task)
+    }
+
+    /// Runs `report`, which logs or counts something, where a subscriber that blocks delays no heartbeat.
+    pub(crate) fn report(&self, report: impl FnOnce() + Send + 'static) {
+        match self {
+            Self::Shared(threads) => drop(threads.reports.try_send(Box::new(report))),
+            Self::Callers(_) => report(),
+        }
+    }
+
+    /// Reads the clock of the client's timers. The shared threads keep real time even if the caller's is paused.
+    pub(crate) fn now(&self) -> Instant {
+        match self {
+            Self::Shared(_) => std::time::Instant::now().into(),
+            Self::Callers(_) => Instant::now(),
+        }
+    }
+
+    /// Returns the instant `wait` from now, for a wait of any length.
+    pub(crate) fn after(&self, wait: Duration) -> Instant {
+        self.now() + wait.min(FOREVER)
+    }
+
+    /// Returns a timer that works on any executor.
+    pub(crate) fn sleep_until(&self, deadline: Instant) -> Sleep {
+        let _context = self.session().enter();
+        tokio::time::sleep_until(deadline)
+    }
+
+    pub(crate) fn sleep(&self, wait: Duration) -> Sleep {
+        self.sleep_until(self.after(wait))
+    }
+
+    /// Bounds `work` with a timer that works on any executor.
+    pub(crate) fn timeout_at<F: Future>(&self, deadline: Instant, work: F) -> Timeout<F> {
+        let _context = self.session().enter();
+        tokio::time::timeout_at(deadline, work)
+    }
+}

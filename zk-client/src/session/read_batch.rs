@@ -1,0 +1,158 @@
+//! Reads that wait side by side, sent as one `multiRead`. A server spends far more on a request than on a node.
+
+use std::collections::HashMap;
+
+use zk_proto::{ErrorCode, MultiOp, MultiResult, ReplyHeader, Request, Response, Stat};
+
+use super::group::{Answer, Batching, Failure, plain_answer};
+
+/// The most batched entries that await their replies. A server builds each reply in memory, values included, and
+/// past replies do not predict the next. So this is chosen for the worst case, in which every value has 1 MiB.
+pub(super) const MAX_ENTRIES_IN_FLIGHT: usize = 128;
+
+const MAX_BATCH: usize = 32;
+
+/// Reads that one caller asked for together are more alike in size than those that merely met in the queue.
+const MAX_REQUESTED_BATCH: usize = 64;
+
+/// The size that a batch's reply should not exceed, if values stay as large as they have lately been.
+const REPLY_TARGET: usize = 128 << 10;
+
+/// The bytes of a `multiRead` that are no entry's, and those of an entry that are not its path.
+pub(super) const BATCH_OVERHEAD: usize = 17;
+const ENTRY_OVERHEAD: usize = 14;
+
+/// The bytes that the request would add to a batch, if it can join one.
+pub(super) fn cost(request: &Request, batching: Batching) -> Option<usize> {
+    match (request, batching) {
+        (Request::GetData { path, watch: false }, Batching::Data | Batching::DataAndListings)
+        | (Request::GetChildren { path, watch: false }, Batching::DataAndListings) => {
+            Some(path.len() + ENTRY_OVERHEAD)
+        }
+        _ => None,
+    }
+}
+
+/// The recent size of one read's reply. Batches shrink at once when values grow, and grow back by steps.
+#[derive(Debug)]
+pub(super) struct ReadSize(usize);
+
+impl Default for ReadSize {
+    fn default() -> Self {
+        Self(REPLY_TARGET / 16)
+    }
+}
+
+impl ReadSize {
+    pub(super) fn record(&mut self, size: usize) {
+        self.0 = size.max(self.0 / 2);
+    }
+
+    /// How many reads the next batch may hold.
+    pub(super) fn batch_limit(&self, batching: Batching) -> usize {
+        let most = if batching == Batching::DataAndListings { MAX_REQUESTED_BATCH } else { MAX_BATCH };
+        (REPLY_TARGET / self.0.max(1)).clamp(1, most)
+    }
+}
+
+/// Which entry of a request answers each of the callers' reads. Equal reads share an entry.
+#[derive(Debug)]
+pub(super) struct ReadBatch {
+    entry_of_read: Vec<usize>,
+    pub(super) entries: usize,
+}
+
+impl ReadBatch {
+    /// Joins the reads. If they are all equal, the request is the plain read, which servers answer from a cache.
+    pub(super) fn join(mut reads: Vec<Request>) -> (Request, Self) {
+        let mut known = HashMap::with_capacity(reads.len());
+        let mut entry_of_read = Vec::with_capacity(reads.len());
+        for read in &reads {
+            let next = known.len();
+            entry_of_read.push(*known.entry((read.opcode(), read.path())).or_insert(next));
+        }
+        let batch = Self { entries: known.len(), entry_of_read };
+        if batch.entries == 1 {
+            return (reads.swap_remove(0), batch);
+        }
+        let mut entries = Vec::with_capacity(batch.entries);
+        for (read, entry) in reads.into_iter().zip(&batch.entry_of_read) {
+            match read {
+                _ if *entry < entries.len() => {}
+                Request::GetData { path, .. } => entries.push(MultiOp::GetData { path }),
+                Request::GetChildren { path, .. } => entries.push(MultiOp::GetChildren { path }),
+                _ => {}
+            }
+        }
+        (Request::MultiRead(entries), batch)
+    }
+
+    pub(super) fn reads(&self) -> usize {
+        self.entry_of_read.len()
+    }
+
+    /// Gives `answer`, for each read in turn, what it would have been answered alone. `result` is `None` for a
+    /// reply that was too large to read.
+    pub(super) fn split(
+        self,
+        result: Option<Result<Response, ErrorCode>>,
+        max_reply_size: usize,
+        mut answer: impl FnMut(Answer),
+    ) {
+        let reads = self.reads();
+        match result {
+            Some(Ok(Response::Multi(entries))) if entries.len() == self.entries && reads == self.entries => {
+                for entry in entries {
+                    answer(unbatch(entry, max_reply_size));
+                }
+            }
+            Some(Ok(Response::Multi(entries))) if entries.len() == self.entries => {
+                for entry in self.entry_of_read.iter().filter_map(|entry| entries.get(*entry)) {
+                    answer(unbatch(entry.clone(), max_reply_size));
+                }
+            }
+            Some(result) if self.entries == 1 || result == Err(ErrorCode::Throttled) => {
+                for _ in 0..reads {
+                    answer(plain_answer(result.clone()));
+                }
+            }
+            _ => {
+                for _ in 0..reads {
+                    answer(Err(Failure::ReadBatchFailed));
+                }
+            }
+        }
+    }
+}
+
+/// The answer that a read would have had alone.
+fn unbatch(entry: MultiResult, limit: usize) -> Answer {
+    const LENGTH: usize = size_of::<i32>();
+    let (body, result) = match entry {
+        MultiResult::Data(data, stat) => {
+            (LENGTH + data.as_ref().map_or(0, |data| data.len()) + Stat::SIZE, Ok(Response::Data(data, stat)))
+        }
+        MultiResult::Children(names) => {
+            (names.iter().fold(LENGTH, |sum, name| sum + LENGTH + name.len()), Ok(Response::Names(names)))
+        }
+        MultiResult::Failed(Some(code)) => (0, Err(code)),
+        _ => return Err(Failure::ReadBatchFailed),
+    };
+    let size = ReplyHeader::SIZE + body;
+    if size > limit { Err(Failure::TooLarge(size)) } else { plain_answer(result) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_batch_costs_what_its_entries_add_up_to() {
+        let read = Request::GetData { path: "/abc".into(), watch: false };
+        let batch = Request::MultiRead(vec![MultiOp::GetData { path: "/abc".into() }; 3]);
+        assert_eq!(
+            Some(batch.frame_length()),
+            cost(&read, Batching::Data).map(|cost| BATCH_OVERHEAD + 3 * cost)
+        );
+    }
+}
