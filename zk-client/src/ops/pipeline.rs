@@ -45,6 +45,7 @@ pub struct Pipeline {
     /// The first request that could not be made, which fails the whole.
     invalid: Option<Error>,
     is_batched: bool,
+    has_small_replies: bool,
     /// A result needs the stat of a new node, which older servers leave out of a shared transaction.
     needs_stat: bool,
 }
@@ -76,7 +77,7 @@ impl Client {
             client: self.clone(),
             requests: Vec::new(),
             invalid: None,
-            is_batched: false,
+            is_batched: false, has_small_replies: false,
             needs_stat: false,
         }
     }
@@ -198,6 +199,13 @@ impl Pipeline {
         Self { is_batched: true, ..self }
     }
 
+    /// Vouches that the reply to each read has only a few bytes, as the listing of an ephemeral node does. Up to 256
+    /// of them then share a request, outside the bound on batched reads that protects the server's memory.
+    #[doc(hidden)]
+    pub fn with_small_replies(self) -> Self {
+        Self { has_small_replies: true, ..self }
+    }
+
     /// Adds a transaction.
     pub fn transaction(&mut self, transaction: Transaction) -> Slot<Vec<OpResult>> {
         let client = transaction.client.clone();
@@ -237,7 +245,7 @@ impl Pipeline {
     /// Once the first request has been sent, all its writes may still be applied. Watches are removed.
     pub fn send(self) -> Pending<Replies> {
         Box::pin(async move {
-            let Self { id, client, requests, invalid, is_batched, needs_stat } = self;
+            let Self { id, client, requests, invalid, is_batched, has_small_replies, needs_stat } = self;
             let mut call = Call::new(&client, "pipeline", None);
             if let Some(error) = invalid {
                 return Err(error);
@@ -250,6 +258,8 @@ impl Pipeline {
             // batching gets a transient error for them in that rare case.
             call.options.batching = if requests.iter().any(Request::is_write) && !is_batched {
                 Batching::Off
+            } else if has_small_replies {
+                Batching::SmallReplies
             } else {
                 Batching::DataAndListings
             };

@@ -58,6 +58,8 @@ pub(crate) enum Batching {
     #[default]
     Data,
     DataAndListings,
+    /// Both kinds, where the caller vouches that every reply is tiny. They share a batch with no other kind.
+    SmallReplies,
 }
 
 /// The conditions under which a group is sent.

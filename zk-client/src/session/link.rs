@@ -96,6 +96,7 @@ pub(super) struct BatchCounts {
 impl BatchCounts {
     fn apply(&mut self, purpose: &Purpose, change: fn(usize, usize) -> usize) {
         match purpose {
+            Purpose::Reads(batch) if batch.is_small => {}
             Purpose::LoneRead | Purpose::Reads(_) => {
                 self.read_frames = change(self.read_frames, 1);
                 self.read_entries = change(self.read_entries, purpose.batched_entries());

@@ -110,6 +110,8 @@ pub(crate) struct Session<E: EventSink> {
     read_size: ReadSize,
     member_limit: MemberLimit,
     unsupported: BTreeSet<OpCode>,
+    /// The last multi that began with an ephemeral create was refused as if the session had expired.
+    suspects_local_session: bool,
     /// Counts on across connections, since servers match late commits to requests by xid alone.
     last_xid: i32,
 
@@ -142,6 +144,7 @@ impl<E: EventSink> Session<E> {
             read_size: ReadSize::default(),
             member_limit: MemberLimit::default(),
             unsupported: BTreeSet::new(),
+            suspects_local_session: false,
             last_xid: SETUP_XID,
             lease_until: None,
             lease_last_kept: None,

@@ -211,17 +211,18 @@ impl<E: EventSink> Session<E> {
     /// Sends the next read, and with it those that wait right behind it.
     fn send_reads(&mut self, now: Moment, batching: Batching, out: &mut BytesMut) -> Option<()> {
         let limit = self.read_batch_limit(batching)?;
+        let is_small = batching == Batching::SmallReplies;
         let mut reads = Vec::new();
         let mut bytes = read_batch::BATCH_OVERHEAD;
         while reads.len() < limit
-            && let Some(cost) = self.next_read_cost()
+            && let Some(cost) = self.next_read_cost(is_small)
             && (reads.is_empty() || bytes + cost <= self.settings.max_request_size)
         {
             bytes += cost;
             reads.extend(self.queue.take_request());
         }
         if reads.len() > 1 {
-            let (request, batch) = ReadBatch::join(reads);
+            let (request, batch) = ReadBatch::join(reads, is_small);
             self.send(now, request, Purpose::Reads(Box::new(batch)), out);
         } else if let Some(read) = reads.pop() {
             self.send(now, read, Purpose::LoneRead, out);
@@ -230,19 +231,26 @@ impl<E: EventSink> Session<E> {
     }
 
     /// What the next request would add to a batch of reads, if it can join one.
-    fn next_read_cost(&mut self) -> Option<usize> {
+    fn next_read_cost(&mut self, is_small: bool) -> Option<usize> {
         let group = match self.queue.partly_sent() {
             Some(group) => &*group,
             None => self.next_for_batch()?,
         };
-        read_batch::cost(group.unsent().first()?, group.options.batching)
+        let batching = group.options.batching;
+        read_batch::cost(group.unsent().first()?, batching).filter(|_| is_small == (batching == Batching::SmallReplies))
     }
 
     /// How many reads the next frame may hold; `None` if they should wait for a reply first.
     fn read_batch_limit(&mut self, batching: Batching) -> Option<usize> {
         let link = self.link.as_ref()?;
+        if !self.settings.read_batching || self.unsupported.contains(&OpCode::MultiRead) {
+            return Some(1);
+        }
+        if batching == Batching::SmallReplies {
+            return Some(read_batch::MAX_SMALL_BATCH);
+        }
         let limit = self.read_size.batch_limit(batching);
-        if !self.settings.read_batching || self.unsupported.contains(&OpCode::MultiRead) || limit == 1 {
+        if limit == 1 {
             return Some(1);
         }
         let entries_left = read_batch::MAX_ENTRIES_IN_FLIGHT.saturating_sub(link.batches.read_entries);

@@ -15,6 +15,9 @@ const MAX_BATCH: usize = 32;
 /// Reads that one caller asked for together are more alike in size than those that merely met in the queue.
 const MAX_REQUESTED_BATCH: usize = 64;
 
+/// Where the caller vouches for tiny replies, only the request's size matters.
+pub(super) const MAX_SMALL_BATCH: usize = 256;
+
 /// The size that a batch's reply should not exceed, if values stay as large as they have lately been.
 const REPLY_TARGET: usize = 128 << 10;
 
@@ -25,8 +28,8 @@ const ENTRY_OVERHEAD: usize = 14;
 /// The bytes that the request would add to a batch, if it can join one.
 pub(super) fn cost(request: &Request, batching: Batching) -> Option<usize> {
     match (request, batching) {
-        (Request::GetData { path, watch: false }, Batching::Data | Batching::DataAndListings)
-        | (Request::GetChildren { path, watch: false }, Batching::DataAndListings) => {
+        (Request::GetData { path, watch: false }, Batching::Data | Batching::DataAndListings | Batching::SmallReplies)
+        | (Request::GetChildren { path, watch: false }, Batching::DataAndListings | Batching::SmallReplies) => {
             Some(path.len() + ENTRY_OVERHEAD)
         }
         _ => None,
@@ -60,18 +63,20 @@ impl ReadSize {
 pub(super) struct ReadBatch {
     entry_of_read: Vec<usize>,
     pub(super) entries: usize,
+    /// The replies are known to be tiny, so the entries do not count towards [`MAX_ENTRIES_IN_FLIGHT`].
+    pub(super) is_small: bool,
 }
 
 impl ReadBatch {
     /// Joins the reads. If they are all equal, the request is the plain read, which servers answer from a cache.
-    pub(super) fn join(mut reads: Vec<Request>) -> (Request, Self) {
+    pub(super) fn join(mut reads: Vec<Request>, is_small: bool) -> (Request, Self) {
         let mut known = HashMap::with_capacity(reads.len());
         let mut entry_of_read = Vec::with_capacity(reads.len());
         for read in &reads {
             let next = known.len();
             entry_of_read.push(*known.entry((read.opcode(), read.path())).or_insert(next));
         }
-        let batch = Self { entries: known.len(), entry_of_read };
+        let batch = Self { entries: known.len(), entry_of_read, is_small };
         if batch.entries == 1 {
             return (reads.swap_remove(0), batch);
         }

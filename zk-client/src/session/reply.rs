@@ -1,6 +1,6 @@
 //! What a reply means: for the connection, for the lease, and for whoever sent the request.
 
-use zk_proto::{ErrorCode, MultiResult, OpCode, Response, xid};
+use zk_proto::{ErrorCode, MultiOp, MultiResult, OpCode, Request, Response, xid};
 
 use super::group::{Answer, Failure, Reply, plain_answer};
 use super::inbound::{Fault, Incoming};
@@ -47,7 +47,8 @@ impl Incoming {
 
 impl<E: EventSink> Session<E> {
     /// Takes in the reply to the oldest request in flight. After a fault that request counts as lost.
-    pub(super) fn handle_reply(&mut self, now: Moment, reply: Incoming) -> Result<(), Fault> {
+    pub(super) fn handle_reply(&mut self, now: Moment, mut reply: Incoming) -> Result<(), Fault> {
+        self.name_local_session(&mut reply);
         let Some(link) = &self.link else { return Ok(()) };
         let Some(sent) = link.in_flight.front() else { return Ok(()) };
         let proven_lease = sent.write.as_ref().filter(|_| reply.proves_quorum()).map(|write| write.lease_end);
@@ -80,6 +81,32 @@ impl<E: EventSink> Session<E> {
         self.note_zxid(&sent, reply.header.zxid);
         self.conclude(now, sent, reply, by_leader);
         Ok(())
+    }
+
+    /// Where local sessions cannot be upgraded, a follower's multi fails at an ephemeral create with
+    /// `SessionExpired`. This gives that entry the code that a single create gets. A real expiry fails a multi at its
+    /// first entry, so there the code is taken at its word once.
+    fn name_local_session(&mut self, reply: &mut Incoming) {
+        let write = self.link.as_ref().and_then(|link| link.in_flight.front()?.write.as_ref());
+        let (Some(Request::Multi(ops)), Some(Ok(Response::Multi(entries)))) =
+            (write.map(|write| &write.request), &mut reply.result)
+        else {
+            return;
+        };
+        for (index, (op, entry)) in ops.iter().zip(entries).enumerate() {
+            if !matches!(op, MultiOp::Create(create) if create.kind.is_ephemeral()) {
+                continue;
+            }
+            match entry {
+                MultiResult::Failed(Some(code @ ErrorCode::SessionExpired)) => {
+                    if index > 0 || std::mem::replace(&mut self.suspects_local_session, true) {
+                        *code = ErrorCode::EphemeralOnLocalSession;
+                    }
+                }
+                MultiResult::Created(..) => self.suspects_local_session = false,
+                _ => {}
+            }
+        }
     }
 
     /// Whether this error makes the client leave its server.
