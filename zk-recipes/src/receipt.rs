@@ -3,7 +3,7 @@
 //! On a busy node the client cannot tell its own write from a rival's. So the transaction also creates a
 //! receipt: an ephemeral node with a unique name, which exists exactly if the transaction was applied.
 
-use zk_client::{Client, CreateMode, ErrorCode, ErrorKind, Op, Result, SessionId, path};
+use zk_client::{Client, CreateMode, ErrorCode, ErrorKind, Op, RecipeExt, Result, SessionId, path};
 
 use crate::steps::{create_and_delete, is_helper_refused, is_refusal, without_doubt};
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
-use zk_client::{CreateMode, ErrorKind, Op, path};
+use zk_client::{CreateMode, ErrorKind, Op, RecipeExt, path};
 use zk_recipes::{
     Acquire, InterProcessMultiLock, InterProcessMutex, InterProcessReadWriteLock, InterProcessSemaphore,
     InterProcessSemaphoreMutex, LeaderLatch, LeaderSelector, Lease, Lock, LockGuard, LockLost, lock_kind,

@@ -77,7 +77,8 @@ impl Client {
             client: self.clone(),
             requests: Vec::new(),
             invalid: None,
-            is_batched: false, has_small_replies: false,
+            is_batched: false,
+            has_small_replies: false,
             needs_stat: false,
         }
     }

@@ -237,7 +237,8 @@ impl<E: EventSink> Session<E> {
             None => self.next_for_batch()?,
         };
         let batching = group.options.batching;
-        read_batch::cost(group.unsent().first()?, batching).filter(|_| is_small == (batching == Batching::SmallReplies))
+        read_batch::cost(group.unsent().first()?, batching)
+            .filter(|_| is_small == (batching == Batching::SmallReplies))
     }
 
     /// How many reads the next frame may hold; `None` if they should wait for a reply first.

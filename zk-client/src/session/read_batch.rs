@@ -28,7 +28,10 @@ const ENTRY_OVERHEAD: usize = 14;
 /// The bytes that the request would add to a batch, if it can join one.
 pub(super) fn cost(request: &Request, batching: Batching) -> Option<usize> {
     match (request, batching) {
-        (Request::GetData { path, watch: false }, Batching::Data | Batching::DataAndListings | Batching::SmallReplies)
+        (
+            Request::GetData { path, watch: false },
+            Batching::Data | Batching::DataAndListings | Batching::SmallReplies,
+        )
         | (Request::GetChildren { path, watch: false }, Batching::DataAndListings | Batching::SmallReplies) => {
             Some(path.len() + ENTRY_OVERHEAD)
         }

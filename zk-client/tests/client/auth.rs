@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use testkit::{Fixture, OpCode, Request, eventually, soon};
-use zk_client::{Acl, Client, ClientBuilder, ErrorCode, ErrorKind, Op, Perms, WatchEvent};
+use zk_client::{Acl, Client, ClientBuilder, ErrorCode, ErrorKind, Op, Perms, RecipeExt, WatchEvent};
 
 use crate::support::{reconnect, users};
 

@@ -1,7 +1,7 @@
 //! Guaranteed deletes and protected nodes.
 
 use testkit::{Aftermath, Fixture, Match, drop_at_pending, drop_when_woken, eventually, soon};
-use zk_client::{Acl, CreateMode, ErrorCode, ErrorKind, Perms};
+use zk_client::{Acl, CreateMode, ErrorCode, ErrorKind, Perms, RecipeExt};
 
 use crate::support::*;
 

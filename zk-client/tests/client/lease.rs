@@ -5,7 +5,7 @@ use futures::future::try_join_all;
 use testkit::{Fixture, OpCode};
 use tokio::io::{self, AsyncReadExt, AsyncWriteExt};
 use tokio::time::{Instant, advance, sleep};
-use zk_client::LeaseEnd;
+use zk_client::{LeaseEnd, RecipeExt};
 
 use crate::support::*;
 

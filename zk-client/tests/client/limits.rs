@@ -78,7 +78,7 @@ async fn pipelines_and_pending_guaranteed_deletes_have_limits() {
     let client = &scene.client;
     let mut pipeline = client.pipeline();
     (0..=100_000).for_each(|_| drop(pipeline.read(client.sync(), "/")));
-    assert_eq!(definite(pipeline.send().await), ErrorKind::QueueFull { limit: 100_000 });
+    assert_eq!(definite(pipeline.send().await), ErrorKind::TooManyRequests { limit: 100_000 });
 
     (0..100_000).for_each(|_| client.delete().in_background("/a").unwrap());
     assert_eq!(definite(client.delete().in_background("/a")), ErrorKind::QueueFull { limit: 100_000 });

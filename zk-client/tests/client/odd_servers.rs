@@ -11,7 +11,7 @@ use futures::{FutureExt, StreamExt, TryFutureExt};
 use testkit::{panics_so_far, soon};
 use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream, ReadBuf};
 use tokio::time::Instant;
-use zk_client::{Client, ClientBuilder, ConnectionState, ErrorCode, ErrorKind, Stat};
+use zk_client::{Client, ClientBuilder, ConnectionState, ErrorCode, ErrorKind, RecipeExt, Stat};
 use zk_proto::{
     ConnectRequest, ConnectResponse, MultiResult, OpCode, Reader, Record, ReplyHeader, Request,
     RequestHeader, Response, frame,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use testkit::{PATIENCE, soon};
-use zk_client::{Client, ClientBuilder, ConnectionState, CreateMode, ErrorCode, WatchEvent};
+use zk_client::{Client, ClientBuilder, ConnectionState, CreateMode, ErrorCode, RecipeExt, WatchEvent};
 use zk_testserver::{ApacheServer, TestCluster};
 
 use crate::support::until_state;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use testkit::{Fixture, Match};
 use tokio::time::{Instant, sleep};
-use zk_client::{ConnectionState, ErrorKind, RetryPolicy};
+use zk_client::{ConnectionState, ErrorKind, RecipeExt, RetryPolicy};
 
 use crate::support::*;
 

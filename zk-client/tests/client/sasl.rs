@@ -7,7 +7,7 @@ use bytes::BytesMut;
 use testkit::{Backend, FaultProxy, Fixture, Match, OpCode, soon};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use zk_client::{
-    Acl, Client, ClientBuilder, DigestMd5, ErrorCode, ErrorKind, Perms, SaslChannel, SaslError,
+    Acl, Client, ClientBuilder, DigestMd5, ErrorCode, ErrorKind, Perms, RecipeExt, SaslChannel, SaslError,
     SaslMechanism, WatchEvent,
 };
 use zk_proto::{ConnectResponse, Record, ReplyHeader, Response, Secret, frame};

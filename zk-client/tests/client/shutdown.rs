@@ -4,7 +4,7 @@ use futures::StreamExt;
 use futures::future::join_all;
 use testkit::{Fixture, Match, eventually, soon};
 use tokio::time::Instant;
-use zk_client::{CreateMode, ErrorKind, RetryPolicy, WatchEvent};
+use zk_client::{CreateMode, ErrorKind, RecipeExt, RetryPolicy, WatchEvent};
 
 use crate::support::*;
 

@@ -12,7 +12,7 @@ use futures::future::select;
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use zk_client::{
-    Client, CreateMode, ErrorCode, ErrorKind, Op, ProtectedNode, Stat, WatchEvent, ZkPath, path,
+    Client, CreateMode, ErrorCode, ErrorKind, Op, ProtectedNode, RecipeExt, Stat, WatchEvent, ZkPath, path,
 };
 
 use crate::Result;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tokio::time::timeout;
-use zk_client::{Client, ErrorCode, ErrorKind, Op, WatchEvent, ZkPath, path};
+use zk_client::{Client, ErrorCode, ErrorKind, Op, RecipeExt, WatchEvent, ZkPath, path};
 
 use crate::Result;
 use crate::receipt::commit_once;

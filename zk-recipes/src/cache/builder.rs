@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use zk_client::{Client, ErrorKind, path};
+use zk_client::{Client, ErrorKind, RecipeExt, path};
 
 use super::Cache;
 use super::selection::Selection;

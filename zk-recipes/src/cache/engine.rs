@@ -9,7 +9,9 @@ use std::time::Duration;
 use futures::FutureExt;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
-use zk_client::{Client, ConnectionState, Error, ErrorCode, ErrorKind, LeaseKeeper, Result, RetryPolicy};
+use zk_client::{
+    Client, ConnectionState, Error, ErrorCode, ErrorKind, LeaseKeeper, RecipeExt, Result, RetryPolicy,
+};
 
 use super::CacheBuilder;
 use super::dirty_paths::DirtyPaths;

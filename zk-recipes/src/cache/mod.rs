@@ -28,7 +28,7 @@ use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 pub use views::{NodeCache, PathChildrenCache, TreeCache};
-use zk_client::Client;
+use zk_client::{Client, RecipeExt};
 
 use crate::Result;
 

@@ -10,7 +10,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 pub use instance::{ServiceInstance, ServiceType};
 pub use provider::{ProviderStrategy, ServiceProvider, ServiceProviderBuilder};
 pub use uri::UriSpec;
-use zk_client::{Client, CreateMode, ErrorCode, ZkPath, path};
+use zk_client::{Client, CreateMode, ErrorCode, RecipeExt, ZkPath, path};
 
 use crate::steps::{checked_child, checked_path, tolerate};
 use crate::{PersistentNode, Result};

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
+use zk_client::RecipeExt;
 
 use futures::stream::{BoxStream, StreamExt};
 use parking_lot::{Mutex, MutexGuard};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use zk_client::{Client, ErrorKind, IntoData};
+use zk_client::{Client, ErrorKind, IntoData, RecipeExt};
 
 use super::acquire::{self, Part, Place, WaitMode};
 use super::queue::{Directory, Role};

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use zk_client::{Client, Error, ErrorKind};
+use zk_client::{Client, Error, ErrorKind, RecipeExt};
 
 use super::acquire::Part;
 use super::deref_to;

@@ -1,6 +1,6 @@
 //! Who holds a lock and who waits, and asking them to let go.
 
-use zk_client::{Client, ErrorCode, NodeData, SessionId, path};
+use zk_client::{Client, ErrorCode, NodeData, RecipeExt, SessionId, path};
 
 use super::acquire::Part;
 use super::acquire::{Layout, taken_together};

@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 pub use ttl::PersistentTtlNode;
-use zk_client::{Bytes, Client, CreateMode, ErrorCode, ErrorKind, IntoData};
+use zk_client::{Bytes, Client, CreateMode, ErrorCode, ErrorKind, IntoData, RecipeExt};
 
 use crate::Result;
 use crate::steps::{failure, is_refusal};

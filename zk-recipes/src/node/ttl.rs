@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
-use zk_client::{Bytes, Client, CreateMode, ErrorCode, IntoData, Status, path};
+use zk_client::{Bytes, Client, CreateMode, ErrorCode, IntoData, RecipeExt, Status, path};
 
 use super::PersistentNode;
 use crate::Result;

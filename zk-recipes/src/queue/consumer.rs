@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
-use zk_client::{Bytes, Client, CreateMode, ErrorCode, ErrorKind, NodeData, Op};
+use zk_client::{Bytes, Client, CreateMode, ErrorCode, ErrorKind, NodeData, Op, RecipeExt};
 
 use super::backlog::Backlog;
 use super::delivery::{Claim, Delivery};

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use zk_client::{Bytes, Client, Error, ErrorCode, Op, SessionId};
+use zk_client::{Bytes, Client, Error, ErrorCode, Op, RecipeExt, SessionId};
 
 use super::folder::Order;
 use super::format;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
-use zk_client::{Bytes, Client, CreateMode, ErrorCode, ErrorKind, Op, Result, ZkPath, path};
+use zk_client::{Bytes, Client, CreateMode, ErrorCode, ErrorKind, Op, RecipeExt, Result, ZkPath, path};
 
 use super::format;
 use crate::receipt::commit_once;

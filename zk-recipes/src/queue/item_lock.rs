@@ -13,7 +13,7 @@ use futures::StreamExt;
 use futures::future::OptionFuture;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
-use zk_client::{Client, Result, SessionId, path};
+use zk_client::{Client, RecipeExt, Result, SessionId, path};
 
 use super::folder::Folder;
 use crate::steps::patient;

@@ -1,6 +1,6 @@
 //! The owner of a node with a fixed name. For a node with a unique name, use `zk_client::ProtectedNode`.
 
-use zk_client::{Client, DeleteBuilder, Result, SessionId};
+use zk_client::{Client, DeleteBuilder, RecipeExt, Result, SessionId};
 
 /// A node that is ours, or may be about to be. Dropping the guard deletes it in the background, through any outage.
 ///

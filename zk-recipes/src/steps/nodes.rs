@@ -1,6 +1,6 @@
 //! Creating a node or its parents, and watching a directory that may be missing.
 
-use zk_client::{Bytes, Children, Client, ErrorCode, Op, Result, Watch, path};
+use zk_client::{Bytes, Children, Client, ErrorCode, Op, RecipeExt, Result, Watch, path};
 
 use super::errors::{is_refusal, tolerate};
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use zk_client::{Client, Result, RetryPolicy};
+use zk_client::{Client, RecipeExt, Result, RetryPolicy};
 
 /// How long a background loop sleeps after a failure, so that it cannot spin.
 pub(crate) const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use zk_client::Client;
+use zk_client::{Client, RecipeExt};
 
 use super::recorder::{self, Counted};
 use super::{report, warn_limited};

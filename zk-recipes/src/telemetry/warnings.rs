@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use zk_client::Client;
+use zk_client::{Client, RecipeExt};
 
 /// How often one client logs one message in a [`WINDOW`].
 const LIMIT: u64 = 10;

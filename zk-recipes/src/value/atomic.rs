@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::sync::Mutex;
 use tokio::time::Instant;
-use zk_client::{Client, ErrorCode, ErrorKind, Op, RetryPolicy, ZkPath};
+use zk_client::{Client, ErrorCode, ErrorKind, Op, RecipeExt, RetryPolicy, ZkPath};
 
 use super::number_bytes;
 use crate::Result;

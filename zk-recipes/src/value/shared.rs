@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use futures::stream::{BoxStream, StreamExt};
-use zk_client::{Bytes, Client, ErrorCode, ErrorKind, Op, Stat};
+use zk_client::{Bytes, Client, ErrorCode, ErrorKind, Op, RecipeExt, Stat};
 
 use super::number_bytes;
 use crate::receipt::commit_once;

@@ -1,7 +1,7 @@
 //! Taking the read lock while holding the write lock.
 
 use tokio::time::Instant;
-use zk_client::{CreateMode, ErrorKind, Op};
+use zk_client::{CreateMode, ErrorKind, Op, RecipeExt};
 
 use super::{Hold, Part, Place};
 use crate::lock::queue::{Contender, Role};

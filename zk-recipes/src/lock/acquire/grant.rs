@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use zk_client::{Client, SessionLease, Transaction, path};
+use zk_client::{Client, RecipeExt, SessionLease, Transaction, path};
 
 use super::Part;
 use crate::lock::queue::{Contender, GrantState, NodeState};

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures::future::join_all;
-use zk_client::{Bytes, Client, Error, ErrorKind, Result, SessionId, SessionLease};
+use zk_client::{Bytes, Client, Error, ErrorKind, RecipeExt, Result, SessionId, SessionLease};
 
 use super::queue::{Contender, Directory, Enqueue, Listing, Role, SequenceNode, enter, patient};
 use crate::steps::failure;

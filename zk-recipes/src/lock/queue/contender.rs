@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::sync::mpsc;
 use tokio::time::Instant;
-use zk_client::{Client, Created, LeaseKeeper, Pending, ProtectedNode, Result, SessionId, path};
+use zk_client::{Client, Created, LeaseKeeper, Pending, ProtectedNode, RecipeExt, Result, SessionId, path};
 
 use super::directory::{Incarnation, Site};
 use super::state::Member;

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
-use zk_client::{Client, Result, SessionId, path};
+use zk_client::{Client, RecipeExt, Result, SessionId, path};
 
 use super::forecast::{Forecast, Missing};
 use super::watcher::{Message, QueueWatcher};

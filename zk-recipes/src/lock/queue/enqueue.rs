@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 use zk_client::{
-    Bytes, Children, Client, CreateMode, Created, Error, ErrorCode, Pipeline, Replies, Result, SessionId,
-    Slot, Stat, path,
+    Bytes, Children, Client, CreateMode, Created, Error, ErrorCode, Pipeline, RecipeExt, Replies, Result,
+    SessionId, Slot, Stat, path,
 };
 
 use super::forecast::Missing;

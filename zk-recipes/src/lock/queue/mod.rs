@@ -22,7 +22,7 @@ pub(super) use enqueue::{Enqueue, Listing, enter};
 pub(crate) use names::Role;
 pub(super) use names::{REVOKE, SequenceNode, split_sequence};
 pub(super) use node_state::{GrantState, NodeState};
-use zk_client::{Client, RetryPolicy};
+use zk_client::{Client, RecipeExt, RetryPolicy};
 
 /// A view whose calls outlast any outage.
 pub(crate) fn patient(client: &Client) -> Client {

@@ -7,7 +7,9 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
-use zk_client::{Client, ErrorCode, ErrorKind, NodeData, Result, SessionId, Watch, WatchEvent, path};
+use zk_client::{
+    Client, ErrorCode, ErrorKind, NodeData, RecipeExt, Result, SessionId, Watch, WatchEvent, path,
+};
 
 use super::directory::Table;
 use super::state::{Member, Plan, QueueState};
@@ -80,7 +82,7 @@ impl QueueWatcher {
             events: FuturesUnordered::new(),
             surveyed_on: 0,
         };
-        directory.client.runtime().spawn(watcher.run(inbox));
+        directory.client.spawn_watcher(watcher.run(inbox));
         sender
     }
 
