@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use zk_client::{Client, RecipeExt};
 
 use super::recorder::{self, Counted};
-use super::{report, warn_limited};
+use super::warn_limited;
 
 /// The value of the label `reason`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -75,13 +75,13 @@ pub(crate) struct Waiting {
 impl Waiting {
     pub(crate) fn start(client: &Client, kind: LockKind) -> Self {
         let waiter = Counted::new("zk_recipes_lock_waiters", kind.label());
-        Self { client: client.clone(), kind, since: Instant::now(), _waiter: waiter }
+        Self { client: client.clone(), kind, since: client.now(), _waiter: waiter }
     }
 }
 
 impl Drop for Waiting {
     fn drop(&mut self) {
-        let waited = Instant::now().saturating_duration_since(self.since);
+        let waited = self.client.now().saturating_duration_since(self.since);
         recorder::observe("zk_recipes_lock_wait_seconds", self.kind.label(), waited);
     }
 }
@@ -123,12 +123,12 @@ impl Holding {
             });
         }
         let holder = Counted::new("zk_recipes_lock_holders", kind.label());
-        Self { client: client.detached(), kind, since: Instant::now(), holder: Mutex::new(Some(holder)) }
+        Self { client: client.detached(), kind, since: client.now(), holder: Mutex::new(Some(holder)) }
     }
 
     fn end(&self, loss_reason: Option<LossReason>) -> Option<Ended> {
         let holder = self.holder.lock().take()?;
-        let held = Instant::now().saturating_duration_since(self.since);
+        let held = self.client.now().saturating_duration_since(self.since);
         Some(Ended { kind: self.kind, held, loss_reason, _holder: holder })
     }
 
@@ -144,7 +144,7 @@ impl Holding {
         if cfg!(feature = "metrics") {
             let losses = self.client.extension::<UnrecordedLosses>();
             losses.0.lock().push(ended);
-            report(&self.client, move || {
+            self.client.report(move || {
                 let ended = std::mem::take(&mut *losses.0.lock());
                 drop(ended);
             });

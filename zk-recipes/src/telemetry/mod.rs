@@ -11,7 +11,7 @@ mod warnings;
 
 pub(crate) use locks::{Holding, LockKind, LossReason, Waiting};
 pub(crate) use recorder::Counted;
-pub(crate) use warnings::{admit, report, warn_limited};
+pub(crate) use warnings::{admit, warn_limited};
 
 /// Counts a cache as stale for as long as the result lives.
 pub(crate) fn cache_stale() -> Counted {
@@ -49,7 +49,7 @@ pub(crate) fn queue_event(event: QueueEvent) {
     recorder::count(name, None, 1);
 }
 
-/// Counts due times of a scheduled job by their `outcome`.
-pub(crate) fn job_runs(outcome: &'static str, runs: u64) {
-    recorder::count("zk_recipes_job_runs_total", Some(("outcome", outcome)), runs);
+/// Counts one `outcome` of a scheduled job. Due times that are skipped together count once, as `missed`.
+pub(crate) fn job_runs(outcome: &'static str) {
+    recorder::count("zk_recipes_job_runs_total", Some(("outcome", outcome)), 1);
 }

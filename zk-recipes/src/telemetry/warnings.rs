@@ -21,7 +21,7 @@ macro_rules! warn_limited {
         if let Some(suppressed) = $crate::telemetry::admit(client, $message) {
             // A field that is `None` is left out of the event.
             let suppressed = (suppressed > 0).then_some(suppressed);
-            $crate::telemetry::report(client, move || tracing::warn!(suppressed, $($fields)+, $message));
+            zk_client::RecipeExt::report(client, move || tracing::warn!(suppressed, $($fields)+, $message));
         }
     }};
 }
@@ -67,24 +67,19 @@ impl Window {
 
 /// Counts one warning. Returns `None` if it is to be left out, and otherwise how many were left out before it.
 pub(crate) fn admit(client: &Client, message: &'static str) -> Option<u64> {
-    let now = Instant::now();
+    let now = client.now();
     let windows = client.extension::<Windows>();
     let verdict = windows.0.lock().entry(message).or_insert(Window { start: now, warnings: 0 }).count(now);
     match verdict {
         Verdict::Log { suppressed } => Some(suppressed),
         Verdict::LimitReached => {
-            report(client, move || {
+            client.report(move || {
                 tracing::warn!(warning = message, "more such warnings are suppressed for up to a minute");
             });
             None
         }
         Verdict::Suppress => None,
     }
-}
-
-/// Runs `event`, which logs or records something.
-pub(crate) fn report(_client: &Client, event: impl FnOnce() + Send + 'static) {
-    event();
 }
 
 #[cfg(test)]
