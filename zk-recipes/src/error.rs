@@ -2,7 +2,7 @@
 
 use zk_client::{ErrorCode, ErrorKind, PathError};
 
-use crate::lock_lost::LockLost;
+use crate::lock_lost::{LockLost, SectionEnd};
 
 /// The result of a recipe's call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -15,16 +15,35 @@ pub enum Error {
     #[error(transparent)]
     Client(#[from] zk_client::Error),
     /// A lock or leadership was lost while it was relied on.
-    #[error("the lock {path:?} was lost: {reason}")]
+    #[error("the lock {path:?} was lost: {reason}{}", suffix(.section))]
+    #[non_exhaustive]
     LockLost {
         /// The path of the lock.
         path: String,
         /// Why.
         reason: LockLost,
+        /// What became of the critical section, if the call had started one.
+        section: Option<SectionEnd>,
     },
 }
 
+fn suffix(section: &Option<SectionEnd>) -> String {
+    section.as_ref().map(|end| format!("; {end}")).unwrap_or_default()
+}
+
 impl Error {
+    /// The loss of the lock at `path`, outside a critical section.
+    pub(crate) fn lost(path: String, reason: LockLost) -> Self {
+        Self::LockLost { path, reason, section: None }
+    }
+
+    pub(crate) fn with_section_end(mut self, end: SectionEnd) -> Self {
+        if let Self::LockLost { section, .. } = &mut self {
+            *section = Some(end);
+        }
+        self
+    }
+
     /// The failed call to ZooKeeper, if that is the cause.
     pub fn client_error(&self) -> Option<&zk_client::Error> {
         match self {
@@ -44,6 +63,21 @@ impl Error {
         if let Self::LockLost { reason, .. } = self { Some(*reason) } else { None }
     }
 
+    /// What became of the critical section whose lock was lost. It is `None` if the call that failed had not
+    /// started one.
+    pub fn section_end(&self) -> Option<&SectionEnd> {
+        if let Self::LockLost { section, .. } = self { section.as_ref() } else { None }
+    }
+
+    /// Takes what a spawned or blocking section returned after it had lost its lock. `T` is the type that the
+    /// call would have returned on success.
+    ///
+    /// It is `None` for any other error or type, and once it has been taken from this error or a clone.
+    /// [`with_lock`](crate::Lock::with_lock) keeps no output, since that may borrow from the caller.
+    pub fn take_output<T: 'static>(&self) -> Option<T> {
+        if let Some(SectionEnd::Finished(output)) = self.section_end() { output.take() } else { None }
+    }
+
     /// ZooKeeper's code for the cause, where it has one.
     pub fn code(&self) -> Option<ErrorCode> {
         self.client_error().and_then(zk_client::Error::code)
@@ -54,18 +88,12 @@ impl Error {
         self.client_error().is_some_and(zk_client::Error::is_outcome_unknown)
     }
 
-    /// Whether the cause can pass by itself, so that a later call may succeed: an outage, a deadline, a busy
-    /// server, or a lock that was lost to an outage or to the deletion of its node.
+    /// Whether the cause can pass by itself: an outage, a deadline, a full queue, or a busy or read-only server.
+    /// Check [`is_outcome_unknown`](Self::is_outcome_unknown) before you repeat a write.
     ///
-    /// It does not say that repeating the work is safe. Check [`is_outcome_unknown`](Self::is_outcome_unknown)
-    /// before you repeat a write, and remember that a section whose lock was lost may have run in part.
+    /// A lost lock is not transient. It is final for its guard, and its section may have run.
     pub fn is_transient(&self) -> bool {
-        match self {
-            Self::Client(error) => error.is_transient(),
-            Self::LockLost { reason, .. } => {
-                matches!(reason, LockLost::LeaseRanOut | LockLost::SessionLost | LockLost::NodeDeleted)
-            }
-        }
+        self.client_error().is_some_and(zk_client::Error::is_transient)
     }
 
     /// Whether the client has stopped for good, closed or with its credentials rejected.
@@ -98,18 +126,11 @@ mod tests {
     }
 
     #[test]
-    fn only_a_loss_that_another_acquire_can_mend_is_transient() {
-        for (reason, is_transient, is_closed) in [
-            (LockLost::LeaseRanOut, true, false),
-            (LockLost::SessionLost, true, false),
-            (LockLost::NodeDeleted, true, false),
-            (LockLost::Closed, false, true),
-            (LockLost::Unwatched, false, false),
-            (LockLost::Released, false, false),
-        ] {
-            let error = Error::LockLost { path: "/lock".into(), reason };
-            assert_eq!((error.is_transient(), error.is_closed()), (is_transient, is_closed), "{reason}");
-            assert_eq!(error.kind(), None);
+    fn a_loss_is_never_transient_and_says_whether_the_client_closed() {
+        for reason in [LockLost::LeaseRanOut, LockLost::NodeDeleted, LockLost::Closed] {
+            let error = Error::lost("/lock".into(), reason);
+            assert!(!error.is_transient() && error.kind().is_none());
+            assert_eq!(error.is_closed(), reason == LockLost::Closed);
         }
     }
 }

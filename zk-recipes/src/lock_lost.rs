@@ -1,4 +1,8 @@
-//! The reasons for which a lock can be lost. Both the locks and the crate's error type need them.
+//! Why a lock was lost, and what became of its section. Both the locks and the crate's error type need these.
+
+use std::any::Any;
+use std::fmt;
+use std::sync::{Arc, Mutex};
 
 use zk_client::LeaseEnd;
 
@@ -33,5 +37,47 @@ impl From<LeaseEnd> for LockLost {
             LeaseEnd::Closed => Self::Closed,
             _ => Self::LeaseRanOut,
         }
+    }
+}
+
+/// What became of the critical section whose lock was lost; from [`Error::section_end`](crate::Error::section_end).
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub enum SectionEnd {
+    /// The section was dropped at an await, so only a part of its work may have been done.
+    Dropped,
+    /// The section ran to its end, but not all of it under the lock.
+    Finished(SectionOutput),
+}
+
+impl fmt::Display for SectionEnd {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Dropped => "the section was dropped before its end",
+            Self::Finished(_) => "the section ran to its end",
+        })
+    }
+}
+
+/// What a finished section returned; see [`Error::take_output`](crate::Error::take_output).
+///
+/// Its type is erased so that every call fails with the same error type, which `?` can convert.
+#[derive(Clone, Default)]
+pub struct SectionOutput(Arc<Mutex<Option<Box<dyn Any + Send>>>>);
+
+impl SectionOutput {
+    pub(crate) fn new<T: Send + 'static>(output: T) -> Self {
+        Self(Arc::new(Mutex::new(Some(Box::new(output)))))
+    }
+
+    pub(crate) fn take<T: 'static>(&self) -> Option<T> {
+        let output = self.0.lock().ok()?.take_if(|output| output.is::<T>())?;
+        output.downcast().ok().map(|output| *output)
+    }
+}
+
+impl fmt::Debug for SectionOutput {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SectionOutput").finish_non_exhaustive()
     }
 }

@@ -76,6 +76,26 @@ impl Election {
         self.lock.with_lock(task)
     }
 
+    /// Waits to be the leader, runs `task` to its end as a task of its own, and resigns; see
+    /// [`Lock::with_lock_spawned`].
+    pub fn lead_spawned<T, F>(&self, task: T) -> Acquire<F::Output>
+    where
+        T: FnOnce(Lease) -> F + Send + 'static,
+        F: Future<Output: Send + 'static> + Send + 'static,
+    {
+        self.lock.with_lock_spawned(task)
+    }
+
+    /// Waits to be the leader, runs `task` to its end on a blocking thread, and resigns; see
+    /// [`Lock::with_lock_blocking`].
+    pub fn lead_blocking<T, R>(&self, task: T) -> Acquire<R>
+    where
+        T: FnOnce(Lease) -> R + Send + 'static,
+        R: Send + 'static,
+    {
+        self.lock.with_lock_blocking(task)
+    }
+
     /// Runs `task` whenever this candidate leads, until it returns `Break`. After `Continue` it resigns and
     /// queues again at the back. So it does when leadership is lost, which drops the task at its next await.
     ///
@@ -93,7 +113,7 @@ impl Election {
                     Ok(ControlFlow::Break(result)) => return Ok(result),
                     Ok(ControlFlow::Continue(())) => {}
                     // A node that may not be read would end every later term too.
-                    Err(Error::LockLost { path, reason }) if reason != LockLost::Unwatched => {
+                    Err(Error::LockLost { path, reason, .. }) if reason != LockLost::Unwatched => {
                         tracing::warn!(path, %reason, "leadership lost");
                     }
                     Err(error) => return Err(error),

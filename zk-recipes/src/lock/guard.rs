@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::ops::Deref;
-use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 
 use futures::future::{BoxFuture, try_join_all};
@@ -62,33 +61,6 @@ impl<K> LockGuard<K> {
             }
             Ok(())
         })
-    }
-
-    /// Runs `section` and then releases. If the lock is lost, the section is dropped at its next await. The
-    /// result is [`Error::LockLost`](crate::Error::LockLost) unless the lock was held up to the section's end.
-    ///
-    /// # Cancel safety
-    /// Dropping the future drops the section first, and then releases.
-    pub async fn run<F: Future>(self, section: impl FnOnce(Lease<K>) -> F) -> Result<F::Output> {
-        self.ensure_held()?;
-        let output = {
-            let section = pin!(section(self.lease()));
-            tokio::select! {
-                biased;
-                reason = self.lost() => return Err(self.grant.lost(reason)),
-                output = section => output,
-            }
-        };
-        let session = self.grant.state.lease.clone();
-        // The section is done, so a delete that an outage holds up is no failure, and is not waited out.
-        tokio::select! {
-            biased;
-            released = self.release() => match released {
-                Err(lost) if lost.lock_lost().is_some() => Err(lost),
-                _ => Ok(output),
-            },
-            _ = session.ended() => Ok(output),
-        }
     }
 }
 

@@ -11,7 +11,7 @@ use zk_client::{Client, ErrorKind, IntoData, RecipeExt};
 use super::acquire::{self, Part, Place, WaitMode};
 use super::queue::{Directory, Role};
 use crate::steps::failure;
-use crate::{Lease, LockGuard, Owner, Result, lock_kind};
+use crate::{LockGuard, Owner, Result, lock_kind};
 
 /// A call on a lock that has not run yet. It is `Send` and `'static`, and does nothing until it is first polled.
 pub type Acquire<T> = BoxFuture<'static, Result<T>>;
@@ -126,17 +126,6 @@ impl<K: 'static> Lock<K> {
     /// [`acquire_timeout`](Self::acquire_timeout) with re-entry; see [`acquire_as`](Self::acquire_as).
     pub fn acquire_timeout_as(&self, owner: &Owner, timeout: Duration) -> Acquire<Option<LockGuard<K>>> {
         self.wait_for(Some(owner), timeout)
-    }
-
-    /// Acquires the lock, runs `section`, and releases; see [`LockGuard::run`]. If the lock is lost, the section
-    /// is dropped at its next await and the result is [`Error::LockLost`](crate::Error::LockLost).
-    pub fn with_lock<S, F>(&self, section: S) -> impl Future<Output = Result<F::Output>> + use<K, S, F>
-    where
-        S: FnOnce(Lease<K>) -> F,
-        F: Future,
-    {
-        let guard = self.acquire();
-        async move { guard.await?.run(section).await }
     }
 }
 

@@ -3,6 +3,7 @@
 mod acquire;
 mod guard;
 mod handle;
+mod keyed;
 mod lease;
 mod multi;
 mod mutex;
@@ -10,11 +11,13 @@ mod participants;
 mod queue;
 mod read_write;
 mod reentry;
+mod section;
 mod semaphore;
 
-pub use crate::lock_lost::LockLost;
+pub use crate::lock_lost::{LockLost, SectionEnd, SectionOutput};
 pub use guard::LockGuard;
 pub use handle::{Acquire, Lock};
+pub use keyed::KeyedMutex;
 pub use lease::{FencingToken, Lease, lock_kind};
 pub use multi::{InterProcessMultiLock, MultiLockBuilder};
 pub use mutex::InterProcessMutex;

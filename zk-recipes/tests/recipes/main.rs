@@ -4,4 +4,6 @@ mod cache;
 mod config;
 mod coordination;
 mod election;
+mod keyed;
 mod lock;
+mod sections;

@@ -34,7 +34,7 @@ impl Grant {
     }
 
     pub(crate) fn lost(&self, reason: LockLost) -> Error {
-        Error::LockLost { path: self.first.path.clone(), reason }
+        Error::lost(self.first.path.clone(), reason)
     }
 
     pub(crate) fn check(&self) -> Result<()> {
