@@ -58,15 +58,35 @@ pub(crate) fn judge_history(records: &[Record]) -> Vec<Violation> {
         }
     }
     for record in records {
-        let Record::Read { register, value, as_of, by } = record else { continue };
+        let (register, value, as_of, by) = match record {
+            Record::Read { register, value, as_of, by } => (register, value, *as_of, by),
+            Record::ReadWithoutQuorum { register, value, as_of, by } => {
+                (register, value, last_moment_in_sync(records, *as_of), by)
+            }
+            _ => continue,
+        };
         let mut raises = raises.get(register.as_str()).into_iter().flatten();
-        if let Some((at, newer)) = raises.find(|(at, newer)| at < as_of && newer > value) {
+        if let Some((at, newer)) = raises.find(|(at, newer)| *at < as_of && newer > value) {
             let detail =
                 format!("{by} as of {as_of:?} has {register} at {value}, but it was {newer} at {at:?}");
             findings.add(Check::Freshness, detail);
         }
     }
     findings.0
+}
+
+/// The last moment, up to this one, at which no server was behind.
+fn last_moment_in_sync(records: &[Record], mut moment: Moment) -> Moment {
+    let start_of_lag = |moment| {
+        records.iter().find_map(|record| match record {
+            Record::Behind { from, until } if *from < moment && moment <= *until => Some(*from),
+            _ => None,
+        })
+    };
+    while let Some(start) = start_of_lag(moment) {
+        moment = start;
+    }
+    moment
 }
 
 /// The holds of one lock, in the order in which they began.
@@ -303,5 +323,22 @@ mod tests {
         };
         assert_eq!(read_at(4), []);
         assert_eq!(read_at(6), [Check::Freshness]);
+    }
+
+    #[test]
+    fn a_lag_excuses_only_the_writes_during_it_and_only_without_a_quorum_check() {
+        let seconds = Moment::from_secs;
+        let failures = |lag: std::ops::Range<u64>, has_quorum_check| {
+            let (register, as_of, by) = ("r".to_owned(), seconds(8), String::new());
+            let raised = Record::Raised { register: register.clone(), value: 2, at: seconds(5) };
+            let read = match has_quorum_check {
+                true => Record::Read { register, value: 1, as_of, by },
+                false => Record::ReadWithoutQuorum { register, value: 1, as_of, by },
+            };
+            failed(&[raised, read, Record::Behind { from: seconds(lag.start), until: seconds(lag.end) }], &[])
+                .len()
+        };
+        assert_eq!([4..9, 6..9, 4..7].map(|lag| failures(lag, false)), [0, 1, 1]);
+        assert_eq!(failures(4..9, true), 1);
     }
 }

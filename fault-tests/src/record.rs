@@ -109,6 +109,18 @@ pub(crate) enum Record {
         as_of: Moment,
         by: String,
     },
+    /// Like `Read`, by a cache whose client has no quorum check. It cannot tell that its server is behind.
+    ReadWithoutQuorum {
+        register: String,
+        value: i64,
+        as_of: Moment,
+        by: String,
+    },
+    /// A server may have lacked the writes from `from` on, until it was healed.
+    Behind {
+        from: Moment,
+        until: Moment,
+    },
     /// A lease said that the session would last at least this long.
     Promised {
         session: SessionId,

@@ -37,6 +37,11 @@ pub(crate) enum Order {
     Compare(Tree),
 }
 
+/// Whether this worker's client is to have `ClientBuilder::quorum_check`. Every round has both kinds.
+pub(crate) fn has_quorum_check(worker: usize) -> bool {
+    worker % 2 == 1
+}
+
 type Tasks = Vec<(String, JoinHandle<()>)>;
 
 /// Carries out orders until there are no more.

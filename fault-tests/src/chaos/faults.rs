@@ -13,11 +13,14 @@ use super::process::Process;
 use crate::Count;
 use crate::link::Link;
 use crate::pace::{Dice, Pace};
-use crate::record::Journal;
+use crate::record::{Journal, Record};
 use crate::round::{Stage, Trouble};
 
 /// Servers miss each other after 10 s. Outages are measured against this, so that some end sooner and some later.
 const SERVER_PATIENCE: Duration = Duration::from_secs(8);
+
+/// A server that is cut off drops its clients after `syncLimit` ticks, and a leader up to a tick later.
+const LONGEST_CUT_OFF: Duration = Duration::from_secs(12);
 
 /// Time for the others to miss a member, elect a leader, and expire the sessions that it still serves.
 const LONG_PARTITION: Duration = Duration::from_secs(22);
@@ -111,6 +114,7 @@ impl World {
             };
             let member = &ensemble.members()[index];
             self.journal.fault(Count::ServerFaults, format!("{fault:?}: {member:?}, {outage:?}"));
+            let from = self.journal.now();
             match fault {
                 KillLeader | KillFollower => {
                     member.kill();
@@ -147,6 +151,11 @@ impl World {
                 }
             }
             ensemble.wait_until_serving().await?;
+            let until = match fault {
+                IsolateLeader | IsolateFollower => self.journal.now().min(from + LONGEST_CUT_OFF),
+                _ => self.journal.now(),
+            };
+            self.journal.record(Record::Behind { from, until });
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use futures::future::{join_all, join4};
+use futures::future::{join, join_all, join4};
 use tokio::runtime::Handle;
 use tokio::time::{Instant, advance, sleep};
 use zk_client::Client;
@@ -24,6 +24,17 @@ const STORM: Duration = Duration::from_secs(15);
 
 type MemberFault<'a> = (&'a str, &'a dyn Fn(&Member));
 
+/// The faults that a round has.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum FaultMix {
+    All,
+    /// Only partitions strike, and often, since other faults end a lease before it is put to the test.
+    Partitions,
+    /// Every follower lags throughout, and containers are swept often, so that most reads are of an old tree.
+    /// Links fail only briefly.
+    Lag,
+}
+
 pub(super) struct World {
     cluster: TestCluster,
     clients: Vec<Client>,
@@ -31,8 +42,7 @@ pub(super) struct World {
     journal: Journal,
     rng: Rng,
     idle_tasks: usize,
-    /// Only partitions strike, and often, since other faults end a lease before it is put to the test.
-    is_quiet: bool,
+    mix: FaultMix,
 }
 
 fn alive_tasks() -> usize {
@@ -55,9 +65,9 @@ impl World {
         links: Vec<Link>,
         journal: Journal,
         rng: Rng,
-        is_quiet: bool,
+        mix: FaultMix,
     ) -> Self {
-        Self { cluster, clients, links, journal, rng, idle_tasks: alive_tasks(), is_quiet }
+        Self { cluster, clients, links, journal, rng, idle_tasks: alive_tasks(), mix }
     }
 
     fn links_to(&self, member: &Member) -> impl Iterator<Item = &Link> {
@@ -89,7 +99,7 @@ impl World {
                     member.stall();
                 }),
             ];
-            let others = if self.is_quiet { &[][..] } else { &others };
+            let others = if self.mix == FaultMix::Partitions { &[][..] } else { &others };
             let (what, begin) = pace.rng.pick(&[&partitions, others].concat());
             let role = if self.cluster.leader().map(Member::index) == Some(member.index()) {
                 "leader"
@@ -97,6 +107,7 @@ impl World {
                 "follower"
             };
             self.journal.fault(Count::ServerFaults, format!("{role} {member:?}: {what}, {outage:?}"));
+            let from = self.journal.now();
             begin(member);
             if what == FLICKER {
                 flicker(member, &mut pace).await;
@@ -105,9 +116,26 @@ impl World {
             if matches!(what, PARTITION | FLICKER) {
                 stranded.iter().for_each(|link| link.rejoin());
             }
-            if what == STOP { member.restart()? } else { member.heal() }
+            if what == STOP {
+                member.restart()?
+            } else {
+                member.heal()
+            }
+            self.journal.record(Record::Behind { from, until: self.journal.now() });
         }
         Ok(())
+    }
+
+    async fn lag_followers(&self, mut sweeps: Pace) {
+        let (leader, from) = (self.cluster.leader().map(Member::index), self.journal.now());
+        let followers = || self.cluster.members().iter().filter(|member| Some(member.index()) != leader);
+        self.journal.fault(Count::ServerFaults, "every follower lags".to_owned());
+        followers().for_each(Member::lag);
+        while sweeps.next().await {
+            self.cluster.reap_now();
+        }
+        followers().for_each(Member::heal);
+        self.journal.record(Record::Behind { from, until: self.journal.now() });
     }
 
     /// A jump of the clock is a pause of every client at once: no task of theirs runs, while the cluster goes
@@ -135,7 +163,11 @@ impl World {
 impl Stage for World {
     async fn storm(&mut self) -> Result<(), Trouble> {
         let (mut rng, end) = (self.rng.fork(), Instant::now() + STORM);
-        let is_mild = !self.is_quiet && rng.one_in(3);
+        let is_mild = match self.mix {
+            FaultMix::All => rng.one_in(3),
+            FaultMix::Partitions => false,
+            FaultMix::Lag => true,
+        };
         // Each round leaves out some kinds of fault, so that they do not always hide each other's effects.
         let mut pace = |one_in, gaps: &[u64], timeout| Pace {
             end: if rng.one_in(one_in) { end } else { Instant::now() },
@@ -145,7 +177,7 @@ impl Stage for World {
             is_mild,
         };
         let shortest = self.links.iter().map(|link| link.session_timeout).min().unwrap_or(STORM);
-        if self.is_quiet {
+        if self.mix == FaultMix::Partitions {
             return self.plague_members(pace(1, &[2], shortest)).await;
         }
         let links = self
@@ -153,6 +185,10 @@ impl Stage for World {
             .iter()
             .map(|link| link.plague(pace(1, &[1, 4, 20], link.session_timeout), &self.journal));
         let links = join_all(links);
+        if self.mix == FaultMix::Lag {
+            join(links, self.lag_followers(pace(1, &[1], shortest))).await;
+            return Ok(());
+        }
         let members = join_all([1, 3].map(|one_in| self.plague_members(pace(one_in, &[2, 8, 30], shortest))));
         let pauses = self.pause_clients(pace(3, &[15], shortest));
         let evictions = self.evict_clients(pace(6, &[10], shortest));

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use fastrand::Rng;
-use faults::World;
+use faults::{FaultMix, World};
 use testkit::panics_so_far;
 use tokio::runtime;
 use tokio::sync::mpsc;
@@ -76,11 +76,11 @@ async fn play(seed: u64) -> Result<Verdict, Trouble> {
     // Time moves only when all tasks wait, so those that connected are gone after this.
     sleep(Duration::from_millis(100)).await;
 
-    let is_quiet = rng.one_in(5);
-    let plan = if is_quiet { quiet_plan(&mut rng) } else { plan(&mut rng) };
-    tracing::info!("{plan:?}");
+    let mix = rng.pick(&[FaultMix::All, FaultMix::All, FaultMix::All, FaultMix::Partitions, FaultMix::Lag]);
+    let plan = if mix == FaultMix::Partitions { quiet_plan(seed, &mut rng) } else { plan(seed, &mut rng) };
+    tracing::info!("{mix:?}, {plan:?}");
     let watchman = watch_cluster((*cluster).clone(), journal.clone());
-    let mut world = World::new(cluster, clients, links, journal, rng, is_quiet);
+    let mut world = World::new(cluster, clients, links, journal, rng, mix);
     let mut conductor = Conductor { auditor, workers, records };
     tokio::select! {
         biased;
@@ -106,8 +106,9 @@ async fn watch_cluster(cluster: Control, journal: Journal) {
 }
 
 /// Few workloads in a round keep it short, and let its faults strike those.
-fn plan(rng: &mut Rng) -> Plan {
-    let first = rng.pick(Workload::ALL);
+fn plan(seed: u64, rng: &mut Rng) -> Plan {
+    // The workloads take turns, so that a small batch of seeds has each of them.
+    let first = Workload::ALL[(seed % Workload::ALL.len() as u64) as usize];
     let workloads = match rng.u8(..8) {
         0..3 => vec![first],
         3..5 => vec![first, first],
@@ -119,7 +120,7 @@ fn plan(rng: &mut Rng) -> Plan {
 }
 
 /// Clients that are idle for long stretches have only heartbeats to go by.
-fn quiet_plan(rng: &mut Rng) -> Plan {
-    let workloads = vec![rng.pick(&[Workload::Lease, Workload::Mutex])];
-    Plan { workloads, longest_rest: Duration::from_secs(rng.pick(&[4, 8])), ..plan(rng) }
+fn quiet_plan(seed: u64, rng: &mut Rng) -> Plan {
+    let workloads = vec![rng.pick(&[Workload::Lease, Workload::Mutex, Workload::Config])];
+    Plan { workloads, longest_rest: Duration::from_secs(rng.pick(&[4, 8])), ..plan(seed, rng) }
 }

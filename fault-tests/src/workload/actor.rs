@@ -12,7 +12,7 @@ use zk_client::{Client, ErrorCode, RetryPolicy};
 use crate::Count;
 use crate::pace::Dice;
 use crate::record::{Expect, Journal, Record};
-use crate::worker::Plan;
+use crate::worker::{Plan, has_quorum_check};
 
 const LEAST_REST: Duration = Duration::from_millis(20);
 
@@ -112,6 +112,17 @@ impl Actor {
         };
         self.journal.count(count);
         expect
+    }
+
+    /// Records what a cache shows of a value that only grows, while it says that it is not stale.
+    pub(super) fn read_while_fresh(&self, register: &str, value: i64) {
+        // The client takes up to one timeout to notice a silence, and a read of the cache's may wait another.
+        let as_of = self.journal.now().saturating_sub(self.client.session_timeout() * 2);
+        let (register, by) = (register.to_owned(), format!("a cache of {} that is not stale", self.name));
+        self.journal.record(match has_quorum_check(self.worker) {
+            true => Record::Read { register, value, as_of, by },
+            false => Record::ReadWithoutQuorum { register, value, as_of, by },
+        });
     }
 
     /// Records a write that leaves `mark`, and gives its result if it succeeded.

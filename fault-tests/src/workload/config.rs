@@ -10,7 +10,7 @@ use zk_recipes::{Cache, CacheEvent, CacheEvents, CachedNode};
 
 use super::actor::Actor;
 use crate::pace::Dice;
-use crate::record::{Moment, Record};
+use crate::record::Record;
 use crate::round::PATIENCE;
 use crate::tree::{Node, Tree};
 use crate::{Check, Count};
@@ -83,15 +83,19 @@ pub(crate) async fn subscribe(mut actor: Actor, mut truth: oneshot::Receiver<Tre
             3..6 => {
                 let called = actor.journal.now();
                 if let Some(Ok(())) = actor.attempt(subscriber.cache.sync()).await {
-                    subscriber.report(&actor, called, "a synced cache");
+                    for (register, value) in subscriber.registers() {
+                        let (register, by) =
+                            (register.to_owned(), format!("a synced cache of {}", actor.name));
+                        actor.journal.record(Record::Read { register, value, as_of: called, by });
+                    }
                 }
             }
             _ => {}
         }
-        // The lease takes up to one timeout to notice a silence, and a read of the cache's may wait another.
-        let as_of = actor.journal.now().saturating_sub(actor.client.session_timeout() * 2);
         if !subscriber.cache.is_stale() {
-            subscriber.report(&actor, as_of, "a cache that is not stale");
+            for (register, value) in subscriber.registers() {
+                actor.read_while_fresh(register, value);
+            }
         }
         let told = timeout(actor.longest_rest * 2, &mut truth).await;
         subscriber.take_events(&actor);
@@ -129,12 +133,9 @@ impl Subscriber {
         }
     }
 
-    fn report(&self, actor: &Actor, as_of: Moment, what: &str) {
-        for register in REGISTERS {
-            let value = self.cache.get(register).map_or(0, |node| node.stat.mzxid);
-            let by = format!("{what} of {}", actor.name);
-            actor.journal.record(Record::Read { register: register.to_owned(), value, as_of, by });
-        }
+    /// Each register, and the zxid of its last write that the cache shows.
+    fn registers(&self) -> [(&'static str, i64); REGISTERS.len()] {
+        REGISTERS.map(|register| (register, self.cache.get(register).map_or(0, |node| node.stat.mzxid)))
     }
 
     fn take_events(&mut self, actor: &Actor) {

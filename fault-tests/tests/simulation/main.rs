@@ -6,7 +6,7 @@ use fault_tests::simulation::simulate;
 #[test]
 fn the_promises_hold_through_seeded_faults() {
     let mut tally = Tally::default();
-    for seed in 0..80 {
+    for seed in 0..200 {
         let verdict = simulate(seed);
         assert_eq!(verdict.violations, [], "replay with: cargo run -p fault-tests -- --replay {seed}");
         tally.merge(&verdict.tally);
