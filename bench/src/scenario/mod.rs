@@ -53,7 +53,7 @@ impl Scenario {
             Self::Clients(clients) => {
                 let mut all = vec![Ours, Curator, ZookeeperClient, ZookeeperAsync];
                 if Implementation::has_floor(&clients.work) && clients.link != Link::Tls {
-                    all.push(Floor);
+                    all.extend([OursOnRuntime, Floor]);
                 }
                 if matches!(clients.work, Work::CreateAll { .. }) {
                     all.push(OursUnbatched);

@@ -5,13 +5,15 @@ use bytes::Bytes;
 use futures::StreamExt;
 use futures::future::{BoxFuture, ready, try_join_all};
 use futures::stream::BoxStream;
-use zk_client::{Client, WatchEvent};
+use tokio::runtime::Handle;
+use zk_client::{Client, Op, WatchEvent};
 use zk_recipes::{
     Cache, CacheEvent, DistributedQueue, InterProcessMultiLock, InterProcessMutex, InterProcessSemaphore,
     LeaderLatch, LockGuard, Registration, ServiceDiscovery, ServiceInstance, ServiceProvider,
 };
 
 use super::{Held, Later, Library, LoadedCache, Service};
+use crate::implementation::Implementation;
 use crate::job::{Job, Lock, MULTI_LOCK_PATHS, SEMAPHORE_LEASES};
 use crate::target;
 use crate::tree::digest;
@@ -22,7 +24,11 @@ impl Library for Client {
     type Value = Bytes;
 
     async fn connect(job: &Job) -> Result<Self> {
-        Ok(target::builder(&job.address, job.tls.as_deref()).connect().await?)
+        let mut builder = target::builder(&job.address, job.tls.as_deref());
+        if job.implementation == Some(Implementation::OursOnRuntime) {
+            builder = builder.runtime(Handle::current());
+        }
+        Ok(builder.connect().await?)
     }
 
     async fn close(self) -> Result<()> {
@@ -42,6 +48,11 @@ impl Library for Client {
     async fn create(&self, path: &str, value: Vec<u8>) -> Result<()> {
         Client::create(self).for_path(path, value).await?;
         Ok(())
+    }
+
+    async fn create_all(&self, nodes: Vec<(String, Vec<u8>)>) -> Result<Vec<bool>> {
+        let creates: Vec<_> = nodes.into_iter().map(|(path, value)| Op::create(path, value)).collect();
+        Ok(self.write_all(creates).await?.iter().map(Result::is_ok).collect())
     }
 
     async fn count_children(&self, path: &str) -> Result<usize> {
