@@ -24,6 +24,8 @@ pub enum Count {
     AcknowledgedWrites,
     /// Writes that failed for certain.
     RefusedWrites,
+    /// Writes that were meant to fail among others in one call, and failed with their own error.
+    RefusedInBatches,
     /// Writes whose error left the outcome open.
     UnknownOutcomes,
     /// Futures that were dropped before they had finished.
@@ -54,6 +56,7 @@ const ESSENTIALS: &[Count] = {
         Dismissals,
         AcknowledgedWrites,
         RefusedWrites,
+        RefusedInBatches,
         UnknownOutcomes,
         DroppedFutures,
         Deliveries,

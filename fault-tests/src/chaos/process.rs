@@ -17,6 +17,7 @@ use crate::record::{Journal, Record};
 use crate::round::Trouble;
 use crate::worker::{self, Order};
 
+const WORKERS_ON_OWN_RUNTIME: usize = 2;
 const MEASURE_EVERY: Duration = Duration::from_millis(250);
 
 #[derive(Serialize, Deserialize)]
@@ -111,6 +112,11 @@ pub(super) async fn work(role: Role) -> Result<(), Trouble> {
 
     let builder =
         Client::builder().connect_string(&role.connect_string).session_timeout(role.session_timeout);
+    let mut builder = builder.quorum_check(worker::has_quorum_check(role.worker));
+    // Only on this runtime can the client's tasks be counted. The other workers use the background threads.
+    if role.worker < WORKERS_ON_OWN_RUNTIME {
+        builder = builder.runtime(tokio::runtime::Handle::current());
+    }
     let client = builder.connect().await?;
     let (journal, mut records) = Journal::new(monotonic);
     let (orders, inbox) = mpsc::unbounded_channel();

@@ -65,7 +65,8 @@ async fn play(seed: u64) -> Result<Verdict, Trouble> {
         let session_timeout = Duration::from_secs(rng.pick(&[4, 4, 6, 12]));
         proxy.delay(latency);
         let builder = builder.clone().dialer(dialer).seed(rng.u64(..)).identity(format!("worker-{worker}"));
-        let client = builder.session_timeout(session_timeout).connect().await?;
+        let builder = builder.session_timeout(session_timeout).quorum_check(worker::has_quorum_check(worker));
+        let client = builder.connect().await?;
         let (orders, inbox) = mpsc::unbounded_channel();
         clients.push(client.clone());
         tokio::spawn(worker::serve(worker, client, journal.clone(), inbox));

@@ -1,6 +1,7 @@
 //! What clients do during a round.
 
 mod actor;
+mod bulk;
 mod config;
 mod counter;
 mod locks;
@@ -22,6 +23,7 @@ use crate::tree::Tree;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Workload {
     Writes,
+    BulkWrites,
     Config,
     Lease,
     Mutex,
@@ -37,6 +39,7 @@ pub(crate) enum Workload {
 impl Workload {
     pub(crate) const ALL: &[Self] = &[
         Self::Writes,
+        Self::BulkWrites,
         Self::Config,
         Self::Lease,
         Self::Mutex,
@@ -66,6 +69,7 @@ impl Workload {
     async fn step(self, actor: &mut Actor, consumer: &mut Option<QueueConsumer>) -> Option<()> {
         match self {
             Self::Writes => writes::step(actor).await,
+            Self::BulkWrites => bulk::step(actor).await,
             Self::Config => config::step(actor).await,
             Self::Lease => locks::lease(actor).await,
             Self::Mutex => locks::mutex(actor).await,

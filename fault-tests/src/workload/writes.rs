@@ -13,7 +13,7 @@ pub(super) const LEDGER: &str = "/ledger";
 /// Marks with spaces between them.
 const LIST: &str = "/list";
 /// Nodes that one caller alone writes, named by their marks.
-const OWN: &str = "/own";
+pub(super) const OWN: &str = "/own";
 /// Rivals write the same data to it and below it.
 const PRIZE: &str = "/prize";
 
@@ -97,7 +97,7 @@ async fn race(actor: &mut Actor) -> Option<()> {
 }
 
 /// With no rival, a refusal can only be the echo of the caller's own success.
-fn forbid_refusal<T>(actor: &Actor, write: &Attempt<T>) {
+pub(super) fn forbid_refusal<T>(actor: &Actor, write: &Attempt<T>) {
     if matches!(code(write), Some(ErrorCode::NodeExists | ErrorCode::BadVersion | ErrorCode::NoNode)) {
         actor.journal.violation(Check::Writes, format!("with no rival, {}", story(write)));
     }
