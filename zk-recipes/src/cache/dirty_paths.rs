@@ -6,49 +6,66 @@ use std::sync::Arc;
 use futures::StreamExt;
 use zk_client::{Error, ErrorKind, Result, WatchEvent, WatchStream, path};
 
-use super::reader::Reason;
+use super::reader::{Job, Reason};
 use super::selection::Selection;
 
+/// How many changed paths may wait to be read. Beyond that they are forgotten, and the cache is reloaded.
+const MAX_PATHS: usize = 1_000_000;
+
+/// The paths that have changed since they were last taken. The filter has not seen them yet.
+///
 /// An error from any method means that changes may have been missed.
 pub(super) struct DirtyPaths {
     events: WatchStream,
     selection: Arc<Selection>,
-    connected: bool,
+    is_connected: bool,
     /// Sorted, so that parents are read before their children.
-    pub(super) dirty: BTreeMap<String, Reason>,
+    paths: BTreeMap<String, Reason>,
 }
 
 impl DirtyPaths {
     pub(super) fn new(events: WatchStream, selection: Arc<Selection>) -> Self {
-        Self { events, selection, connected: true, dirty: BTreeMap::new() }
+        Self { events, selection, is_connected: true, paths: BTreeMap::new() }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.paths.is_empty()
+    }
+
+    pub(super) fn take(&mut self) -> Vec<Job> {
+        std::mem::take(&mut self.paths).into_iter().collect()
     }
 
     fn error(&self, kind: ErrorKind) -> Error {
         Error::new("cache", Some(&self.selection.root), kind)
     }
 
-    fn touch(&mut self, path: &str) {
-        if !self.dirty.contains_key(path) && self.selection.covers(path) {
-            self.dirty.insert(path.to_owned(), Reason::Children);
+    fn note_children_changed(&mut self, parent: &str) {
+        if !self.paths.contains_key(parent) && self.selection.is_within_depth(parent) {
+            self.paths.insert(parent.to_owned(), Reason::ChildrenChanged);
         }
     }
 
     fn note(&mut self, event: WatchEvent) -> Result<()> {
         if let WatchEvent::Created(path) | WatchEvent::Deleted(path) = &event {
-            self.touch(path::split(path).0);
+            self.note_children_changed(path::split(path).0);
         }
         match event {
             WatchEvent::Created(path) | WatchEvent::Deleted(path) | WatchEvent::DataChanged(path) => {
-                if self.selection.covers(&path) {
-                    self.dirty.insert(path, Reason::Changed);
+                if self.selection.is_within_depth(&path) {
+                    self.paths.insert(path, Reason::Changed);
                 }
             }
-            WatchEvent::ChildrenChanged(path) => self.touch(&path),
-            WatchEvent::Disconnected | WatchEvent::SessionLost | WatchEvent::Gap => {
-                self.connected = event == WatchEvent::Gap;
+            WatchEvent::ChildrenChanged(path) => self.note_children_changed(&path),
+            WatchEvent::Closed => return Err(self.error(ErrorKind::Closed)),
+            interruption => {
+                self.is_connected =
+                    !matches!(interruption, WatchEvent::Disconnected | WatchEvent::SessionLost);
                 return Err(self.error(ErrorKind::NotConnected("changes may have been missed".into())));
             }
-            WatchEvent::Closed => return Err(self.error(ErrorKind::Closed)),
+        }
+        if self.paths.len() > MAX_PATHS {
+            return Err(self.error(ErrorKind::QueueFull { limit: MAX_PATHS }));
         }
         Ok(())
     }
@@ -62,7 +79,7 @@ impl DirtyPaths {
     }
 
     /// Waits for an event, and takes in all that have arrived. Dropping the future loses none.
-    pub(super) async fn advance(&mut self) -> Result<()> {
+    pub(super) async fn receive(&mut self) -> Result<()> {
         let event = self.events.next().await.unwrap_or(WatchEvent::Closed);
         self.note(event)?;
         self.drain()
@@ -74,19 +91,19 @@ impl DirtyPaths {
         loop {
             tokio::select! {
                 biased;
-                advanced = self.advance() => advanced?,
+                received = self.receive() => received?,
                 outcome = &mut work => return outcome,
             }
         }
     }
 
-    /// Forgets the past, and waits until changes are reported again. Fails only if the client has stopped.
+    /// Forgets all paths, and waits until changes are reported again. Fails only if the client has stopped.
     pub(super) async fn restart(&mut self) -> Result<()> {
         loop {
-            let outcome = if self.connected { self.drain() } else { self.advance().await };
-            self.dirty.clear();
+            let outcome = if self.is_connected { self.drain() } else { self.receive().await };
+            self.paths.clear();
             match outcome {
-                Ok(()) if self.connected => return Ok(()),
+                Ok(()) if self.is_connected => return Ok(()),
                 Err(error) if error.is_closed() => return Err(error),
                 _ => {}
             }

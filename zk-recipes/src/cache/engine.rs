@@ -1,103 +1,121 @@
-//! The task behind a cache. It sets one watch, and then works in rounds: read what is in doubt, publish.
+//! The task behind a cache. It sets one watch, and then works in rounds: it reads what has changed, and publishes.
 
 use std::convert::Infallible;
 use std::future::pending;
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
-use futures::FutureExt;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::Instant;
 use zk_client::{
-    Client, ConnectionState, Error, ErrorCode, ErrorKind, LeaseKeeper, RecipeExt, Result, RetryPolicy,
+    Client, ConnectionState, ContactKeeper, Error, ErrorCode, ErrorKind, RecipeExt, Result, RetryPolicy,
 };
 
-use super::CacheBuilder;
 use super::dirty_paths::DirtyPaths;
 use super::publisher::{Freshness, Publisher, SyncRequests};
 use super::reader::{Job, Reader, Reason};
+use super::recheck::Rechecks;
 use super::selection::Selection;
-
-/// How many nodes, and how many unreadable paths, one recheck reads.
-const RECHECK_SIZE: usize = 1024;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
-
-/// As good as never, and safe to add to an instant.
-const NEVER: Duration = Duration::from_secs(30 * 365 * 86_400);
 
 pub(super) struct Engine {
     client: Client,
     selection: Arc<Selection>,
     reader: Reader,
-    board: Publisher,
+    rechecks: Rechecks,
+    publisher: Publisher,
     sync_requests: watch::Receiver<SyncRequests>,
-    keeper: LeaseKeeper,
-    recheck_interval: Option<Duration>,
-    /// Where the next recheck starts among the nodes, and among the unreadable paths.
-    cursors: [String; 2],
-    /// The newest node's `czxid` when the rechecks began this turn. Later nodes wait for the next turn, or a
-    /// queue that grows ahead of the cursor would keep this one from ending.
-    horizon: i64,
-    /// Setbacks since the last round that was finished.
+    contact_keeper: ContactKeeper,
+    /// Failures since the last round that was finished.
     consecutive_failures: u32,
 }
 
-/// Why the lease has ended, if it has. On a read-only server there is none to end.
-fn lapsed(freshness: &Result<Freshness>, root: &str) -> Option<Error> {
-    let end = freshness.as_ref().ok()?.lease.remaining().err()?;
-    Some(Error::new("cache", Some(root), ErrorKind::NotConnected(end.to_string())))
+/// What one round reads.
+enum Round {
+    /// Every node and every listing.
+    Reload,
+    /// The paths that have changed, and then every node that is known.
+    RecheckAll(Vec<Job>),
+    /// The paths that have changed, and then those of a recheck, if one is due.
+    Changes(Vec<Job>, Vec<String>),
 }
 
-async fn lapse(freshness: &Result<Freshness>, root: &str) -> Error {
-    if let Ok(freshness) = freshness {
-        freshness.lease.ended().await;
+impl Round {
+    async fn read(self, reader: &mut Reader) -> Result<()> {
+        match self {
+            Self::Reload => reader.read_all(Reason::Reload).await,
+            Self::RecheckAll(changes) => {
+                reader.read_changes(changes).await?;
+                reader.read_all(Reason::Recheck).await
+            }
+            Self::Changes(changes, rechecked) => {
+                reader.read_changes(changes).await?;
+                reader.read(&mut rechecked.into_iter().map(|path| (path, Reason::Recheck))).await
+            }
+        }
     }
-    match lapsed(freshness, root) {
-        Some(cause) => cause,
-        None => pending().await,
-    }
+}
+
+/// Whether the contact has ended. On a read-only server there is none that could end.
+fn has_lost_contact(freshness: &Result<Freshness>) -> bool {
+    freshness.as_ref().is_ok_and(|freshness| !freshness.contact.is_valid())
+}
+
+async fn contact_lost(freshness: &Result<Freshness>) {
+    match freshness {
+        Ok(freshness) => freshness.contact.ended().await,
+        Err(_) => pending().await,
+    };
+}
+
+fn no_contact(root: &str) -> Error {
+    Error::new("cache", Some(root), ErrorKind::NotConnected("the ensemble has not answered in time".into()))
+}
+
+fn too_slow(root: &str) -> Error {
+    Error::new("read changes for the cache", Some(root), ErrorKind::Timeout)
 }
 
 impl Engine {
+    /// `most_nodes` is raised to the number of nodes as they are read.
     pub(super) fn new(
-        settings: CacheBuilder,
-        board: Publisher,
+        client: &Client,
+        selection: Selection,
+        recheck_interval: Option<Duration>,
+        publisher: Publisher,
         sync_requests: watch::Receiver<SyncRequests>,
+        most_nodes: Arc<AtomicUsize>,
     ) -> Self {
-        let CacheBuilder { client, selection, recheck_interval } = settings;
-        // A failed read is not retried, since the cache must say so first.
-        let client = client.with_timeout(client.session_timeout());
-        let (client, selection) = (client.with_retry_policy(RetryPolicy::none()), Arc::new(selection));
+        // A failed read is not retried, since the cache must first say that it is stale.
+        let client = client.with_timeout(client.session_timeout()).with_retry_policy(RetryPolicy::none());
+        let selection = Arc::new(selection);
         Self {
-            reader: Reader::new(client.clone(), selection.clone()),
-            keeper: client.lease_keeper(),
-            cursors: Default::default(),
-            horizon: 0,
+            // Reads have no deadline, or a load on a slow link would start again and again. A slow round makes
+            // the cache stale instead.
+            reader: Reader::new(client.with_timeout(Duration::MAX), selection.clone(), most_nodes),
+            rechecks: Rechecks::new(client.clone(), selection.clone(), recheck_interval),
+            contact_keeper: client.contact_keeper(),
             consecutive_failures: 0,
             client,
             selection,
-            board,
+            publisher,
             sync_requests,
-            recheck_interval,
         }
     }
 
     pub(super) async fn run(mut self) {
-        let Err(error) = AssertUnwindSafe(self.follow()).catch_unwind().await.unwrap_or_else(|_| {
-            let cause = ErrorKind::InvalidArgument("the filter panicked".into());
-            Err(Error::new("cache", Some(&self.selection.root), cause))
-        });
+        let Err(error) = self.follow().await;
+        self.publisher.stop_reason = error.clone();
         if !error.is_closed() {
-            tracing::error!(%error, "a cache has stopped");
+            self.client.report(move || tracing::error!(%error, "a cache has stopped"));
         }
-        self.board.stop_reason = error;
     }
 
     async fn follow(&mut self) -> Result<Infallible> {
-        let mut feed = loop {
+        let mut dirty = loop {
             let watch = self.client.watch();
             let watch = if self.selection.max_depth == 0 { watch } else { watch.recursive() };
             match watch.for_path(&self.selection.root).await {
@@ -106,110 +124,108 @@ impl Engine {
             }
         };
         loop {
-            feed.restart().await?;
-            let Err(error) = self.keep_in_sync(&mut feed).await;
+            dirty.restart().await?;
+            let Err(error) = self.keep_in_sync(&mut dirty).await;
             self.recover_from(error).await?;
         }
     }
 
-    /// Gives back an error that will not pass. The first setback costs no pause.
+    /// Marks the cache stale and pauses, except after the first failure. Returns an error that will not pass.
     async fn recover_from(&mut self, error: Error) -> Result<()> {
         if !error.is_transient() {
             return Err(error);
         }
-        tracing::debug!(%error, "a cache is stale");
-        self.board.mark_stale(error);
+        self.publisher.mark_stale(error);
         let schedule = RetryPolicy::bounded_exponential_backoff(FIRST_PAUSE, LONGEST_PAUSE, u32::MAX);
-        if let Some(used) = self.consecutive_failures.checked_sub(1) {
-            sleep(schedule.next_delay(used, Duration::ZERO).unwrap_or(LONGEST_PAUSE)).await;
+        if let Some(retries) = self.consecutive_failures.checked_sub(1) {
+            self.client.sleep(schedule.next_delay(retries, Duration::ZERO).unwrap_or(LONGEST_PAUSE)).await;
         }
         self.consecutive_failures = self.consecutive_failures.saturating_add(1);
         Ok(())
     }
 
-    async fn await_freshness(&self, feed: &mut DirtyPaths) -> Result<Result<Freshness>> {
+    /// Waits for contact with the ensemble. The inner error says that the server is read-only.
+    async fn await_freshness(&self, dirty: &mut DirtyPaths) -> Result<Result<Freshness>> {
         let status = self.client.status();
         if status.state == Some(ConnectionState::ReadOnly) {
             let cause = ErrorKind::Refused(ErrorCode::NotReadOnly);
             return Ok(Err(Error::new("cache", Some(&self.selection.root), cause)));
         }
-        let lease = feed.during(self.keeper.lease()).await?;
-        Ok(Ok(Freshness { connections: status.connections, lease }))
+        let contact = dirty.during(self.contact_keeper.contact()).await?;
+        Ok(Ok(Freshness { connections: status.connections, contact }))
     }
 
     /// Reads everything, then follows the changes until one may have been missed.
-    async fn keep_in_sync(&mut self, feed: &mut DirtyPaths) -> Result<Infallible> {
-        let mut freshness = self.await_freshness(feed).await?;
-        let mut refreshed = None;
-        let mut recheck_at = self.next_recheck();
+    async fn keep_in_sync(&mut self, dirty: &mut DirtyPaths) -> Result<Infallible> {
+        let mut freshness = self.await_freshness(dirty).await?;
+        let mut met: Option<SyncRequests> = None;
         loop {
-            // SyncRequests come first: the events that a caller waits for arrived before its wish.
-            let sync_requests = *self.sync_requests.borrow_and_update();
-            feed.drain()?;
-            let mut jobs: Vec<Job> = std::mem::take(&mut feed.dirty).into_iter().collect();
-            let is_refresh = refreshed.replace(sync_requests.refreshes) != Some(sync_requests.refreshes);
-            let is_recheck = recheck_at <= Instant::now();
-            if is_refresh {
-                jobs.clear();
-                self.cursors = Default::default();
-                self.doubt(usize::MAX, &mut jobs);
-            } else if is_recheck {
-                self.doubt(RECHECK_SIZE, &mut jobs);
-            }
-            // A lease that ends loses no event, so the round goes on: on a slow link it might never end otherwise.
-            let watchdog = async {
-                self.board.mark_stale(lapse(&freshness, &self.selection.root).await);
-                pending().await
+            // The requests are read first: the events that a caller waits for arrived before its request.
+            let requests = *self.sync_requests.borrow_and_update();
+            dirty.drain()?;
+            let changes = dirty.take();
+            let round = match met.replace(requests) {
+                Some(met) if met.reloads == requests.reloads && met.rechecks == requests.rechecks => {
+                    Round::Changes(changes, self.rechecks.take_due(&self.reader.content))
+                }
+                Some(met) if met.reloads == requests.reloads => Round::RecheckAll(changes),
+                _ => Round::Reload,
             };
-            tokio::select! {
-                biased;
-                never = watchdog => return never,
-                read = feed.during(self.reader.run(jobs)) => read?,
-            }
-            let held = lapsed(&freshness, &self.selection.root).map_or_else(|| freshness.clone(), Err);
-            self.board.publish(&self.reader.content, held, sync_requests.catch_ups);
-            self.consecutive_failures = 0;
-            if is_refresh || is_recheck {
-                recheck_at = self.next_recheck();
-            }
-            while feed.dirty.is_empty() {
+            self.run_round(round, dirty, &freshness, requests.total).await?;
+            while dirty.is_empty() {
                 tokio::select! {
                     biased;
                     Ok(()) = self.sync_requests.changed() => break,
-                    () = sleep_until(recheck_at) => break,
-                    _ = lapse(&freshness, &self.selection.root) => break,
-                    advanced = feed.advance() => advanced?,
+                    () = self.rechecks.due(&self.reader.content) => break,
+                    () = contact_lost(&freshness) => break,
+                    received = dirty.receive() => received?,
                 }
             }
-            if let Some(cause) = lapsed(&freshness, &self.selection.root) {
-                self.board.mark_stale(cause);
-                freshness = self.await_freshness(feed).await?;
+            if has_lost_contact(&freshness) {
+                self.publisher.mark_stale(no_contact(&self.selection.root));
+                freshness = self.await_freshness(dirty).await?;
             }
         }
     }
 
-    fn next_recheck(&self) -> Instant {
-        Instant::now() + self.recheck_interval.unwrap_or_else(|| self.client.session_timeout() / 2).min(NEVER)
-    }
-
-    /// Adds the next `most` nodes and unreadable paths, and the root if it is missing.
-    fn doubt(&mut self, most: usize, jobs: &mut Vec<Job>) {
-        let (content, root) = (&self.reader.content, &self.selection.root);
-        if content.nodes.len() == 0 && content.unreadable.len() == 0 {
-            jobs.push((root.clone(), Reason::Doubt));
-        }
-        let mut add = |paths: &mut dyn Iterator<Item = &str>| {
-            jobs.extend(paths.take(most).map(|path| (path.to_owned(), Reason::Doubt)));
-            paths.next().unwrap_or_default().to_owned()
+    /// Reads and publishes. Changes wait while a round runs, so the cache is stale once the round has taken half
+    /// a session timeout, and until those changes have been read as well.
+    async fn run_round(
+        &mut self,
+        round: Round,
+        dirty: &mut DirtyPaths,
+        freshness: &Result<Freshness>,
+        synced: u64,
+    ) -> Result<()> {
+        let root = &self.selection.root;
+        let reads_every_node = !matches!(round, Round::Changes(..));
+        let late_at: Instant = self.client.now() + self.client.session_timeout() / 2;
+        // Neither cause loses an event, so the round goes on. On a slow link it might never end otherwise.
+        let watchdog = async {
+            self.publisher.mark_stale(tokio::select! {
+                biased;
+                () = contact_lost(freshness) => no_contact(root),
+                () = self.client.sleep_until(late_at) => too_slow(root),
+            });
+            pending().await
         };
-        let [nodes, unreadable] = std::mem::take(&mut self.cursors);
-        if nodes.is_empty() {
-            self.horizon = content.nodes.iter_from("").map(|node| node.stat.czxid).max().unwrap_or(0);
+        tokio::select! {
+            biased;
+            read = dirty.during(round.read(&mut self.reader)) => read?,
+            never = watchdog => return never,
         }
-        let due = content.nodes.iter_from(&nodes).filter(|node| node.stat.czxid <= self.horizon);
-        self.cursors = [
-            add(&mut due.map(|node| node.path())),
-            add(&mut content.unreadable.iter_from(&unreadable).map(|report| report.path.as_str())),
-        ];
+        let freshness = if has_lost_contact(freshness) {
+            Err(no_contact(root))
+        } else if !dirty.is_empty() && self.client.now() >= late_at {
+            Err(too_slow(root))
+        } else {
+            freshness.clone()
+        };
+        self.publisher.publish(&self.reader.content, freshness, synced);
+        self.consecutive_failures = 0;
+        if reads_every_node {
+            self.rechecks.restart();
+        }
+        Ok(())
     }
 }

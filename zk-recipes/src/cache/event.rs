@@ -30,12 +30,13 @@ pub enum CacheEvent {
     Loaded,
     /// Changes may go unreported from here on. It is also the last event of a loaded cache that stops.
     Stale,
-    /// The events since [`Stale`](Self::Stale) have made up the difference.
+    /// The cache is in sync again: the events since [`Stale`](Self::Stale) have made up the difference.
+    #[doc(alias = "InSync")]
     InStep,
 }
 
 impl CacheEvent {
-    /// The path that the event is about, unless it is a signal.
+    /// Returns the path that the event is about, unless it is a signal.
     pub fn path(&self) -> Option<&str> {
         match self {
             Self::Created(node) | Self::Changed { new: node, .. } | Self::Deleted(node) => Some(node.path()),

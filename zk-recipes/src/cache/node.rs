@@ -11,7 +11,7 @@ use super::tree::HasPath;
 /// A node as it was last read. `Debug` shows the size of its data, never the data.
 #[derive(Clone, PartialEq, Eq)]
 pub struct CachedNode {
-    /// Up to 24 bytes lie inline, which spares an allocation, and a pointer in each comparison.
+    /// Up to 24 bytes are stored inline, which spares an allocation, and a pointer in each comparison.
     pub(super) path: CompactString,
     /// The data; empty in a [names-only](crate::CacheBuilder::names_only) cache.
     pub data: Bytes,
@@ -20,14 +20,19 @@ pub struct CachedNode {
 }
 
 impl CachedNode {
-    /// The whole path, without chroot and namespace.
+    /// Returns the whole path, without chroot and namespace.
     pub fn path(&self) -> &str {
         &self.path
     }
 
-    /// The last segment of the path.
+    /// Returns the last segment of the path.
     pub fn name(&self) -> &str {
         path::split(&self.path).1
+    }
+
+    /// Returns the size of the data on the server, which a names-only cache does not hold.
+    pub(super) fn data_length(&self) -> usize {
+        data_length(&self.stat)
     }
 
     /// Whether `stat` is this node's, and not that of another that took its path.
@@ -42,6 +47,10 @@ impl CachedNode {
         let write = |stat: &Stat| (stat.mzxid, stat.mtime, stat.version, stat.data_length);
         self.is_same_node(stat) && write(&self.stat) == write(stat)
     }
+}
+
+pub(super) fn data_length(stat: &Stat) -> usize {
+    usize::try_from(stat.data_length).unwrap_or(0)
 }
 
 impl HasPath for CachedNode {

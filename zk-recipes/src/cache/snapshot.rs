@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 use zk_client::Error;
 
-use super::content::{Content, Report};
+use super::content::{Content, Unreadable};
 use super::event::CacheEvent;
 use super::node::CachedNode;
 use super::tree::HasPath;
 
+/// What the clones of a snapshot share.
 #[derive(Clone, Default)]
 pub(super) struct Version {
     pub(super) content: Content,
@@ -24,95 +25,119 @@ pub(super) struct Version {
 /// A cache's content at one moment. It stays fixed while the cache moves on, and costs nothing to take or clone.
 ///
 /// The default is that of a cache that has not loaded.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let server = zk_testserver::TestServer::start().await?;
+/// # let client = zk_client::Client::connect(server.connect_string()).await?;
+/// client.create().for_path("/limit", "10").await?;
+/// let cache = zk_recipes::Cache::builder(&client, "/limit").start().await?;
+/// let before = cache.snapshot();
+/// client.set_data().for_path("/limit", "20").await?;
+/// cache.sync().await?;
+/// assert_eq!(before.get("/limit").unwrap().data, "10");
+/// assert_eq!(cache.snapshot().changes_since(&before).len(), 1);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Default)]
 pub struct Snapshot(pub(super) Arc<Version>);
 
 impl Snapshot {
-    /// The node at a whole path, such as `/config/db`.
+    /// Returns the node at a whole path, such as `/config/db`.
     pub fn get(&self, path: impl AsRef<str>) -> Option<&Arc<CachedNode>> {
         self.0.content.nodes.get(path.as_ref())
     }
 
-    /// The direct children of `parent`, sorted by name.
+    /// Returns the direct children of `parent`, sorted by name.
     pub fn children(&self, parent: impl AsRef<str>) -> impl Iterator<Item = &Arc<CachedNode>> {
-        self.0.content.children(parent.as_ref())
+        self.0.content.nodes.children(parent.as_ref())
     }
 
-    /// Every node, sorted by path, so parents come before their children.
+    /// Returns every node, sorted by path, so parents come before their children.
     pub fn iter(&self) -> impl Iterator<Item = &Arc<CachedNode>> {
-        self.0.content.nodes.iter_from("")
+        self.0.content.nodes.iter()
     }
 
-    /// The number of nodes, the cache's root included.
+    /// Returns the number of nodes, the cache's root included.
     pub fn len(&self) -> usize {
         self.0.content.nodes.len()
     }
 
-    /// Whether there is no node, not even the cache's root.
+    /// Returns whether there is no node, not even the cache's root.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
 
-    /// The paths that could not be read or listed, each with the cause. What is below them is missing too.
+    /// Returns the paths that could not be read or listed, each with the cause. What is below them is missing too.
     pub fn unreadable(&self) -> impl Iterator<Item = (&str, &Error)> {
-        self.0.content.unreadable.iter_from("").map(|report| (report.path(), &report.error))
+        self.0.content.unreadable.iter().map(|unreadable| (unreadable.path(), &unreadable.error))
     }
 
     pub(crate) fn why_unreadable(&self, path: &str) -> Option<&Error> {
-        self.0.content.unreadable.get(path).map(|report| &report.error)
+        self.0.content.unreadable.get(path).map(|unreadable| &unreadable.error)
     }
 
-    /// Whether the first load was over.
+    /// Returns whether the first load was over.
     pub fn is_loaded(&self) -> bool {
         self.0.loaded
     }
 
-    /// Whether the cache had not loaded, or was known to be stale, when this was taken.
+    /// Returns whether the cache had not loaded, or was known to be stale, when this was taken.
     pub fn is_stale(&self) -> bool {
         !self.0.loaded || self.0.stale.is_some()
     }
 
-    /// What had made the cache stale.
+    /// Returns what had made the cache stale.
     pub fn stale_cause(&self) -> Option<&Error> {
         self.0.stale.as_ref()
     }
 
-    /// The events that lead from `older` to this, without the signals about loading and staleness.
+    /// Returns the events that lead from `older` to this, without the signals about loading and staleness.
     /// The time it takes depends on the number of changes, if both are from one cache.
     pub fn changes_since(&self, older: &Self) -> Vec<CacheEvent> {
-        let (before, now) = (&older.0.content, &self.0.content);
-        let (mut events, mut later) = (Vec::new(), Vec::new());
+        let before = &older.0.content;
+        let now = &self.0.content;
+        let mut events = Vec::new();
+        let mut after_deletions = Vec::new();
         before.nodes.diff(&now.nodes, |old, new| match old.zip(new) {
             Some((old, new)) if old.is_same_write(&new.stat) && old.data == new.data => {}
             Some((old, new)) if old.is_same_node(&new.stat) => {
-                later.push(CacheEvent::Changed { old: old.clone(), new: new.clone() });
+                after_deletions.push(CacheEvent::Changed { old: old.clone(), new: new.clone() });
             }
             _ => {
                 events.extend(old.cloned().map(CacheEvent::Deleted));
-                later.extend(new.cloned().map(CacheEvent::Created));
+                after_deletions.extend(new.cloned().map(CacheEvent::Created));
             }
         });
+        // Children are deleted before their parents.
         events.reverse();
-        events.append(&mut later);
+        events.append(&mut after_deletions);
         before.unreadable.diff(&now.unreadable, |old, new| {
-            if let (None, Some(Report { path, error })) = (old, new.map(Arc::as_ref)) {
+            if let (None, Some(Unreadable { path, error })) = (old, new.map(Arc::as_ref)) {
                 events.push(CacheEvent::Unreadable { path: path.clone(), error: error.clone() });
             }
         });
         events
     }
 
-    /// The paths of the events since `older`, and those that are no longer unreadable.
+    /// Returns the paths of the events since `older`, and those that are no longer unreadable.
     pub(crate) fn paths_changed_since(&self, older: &Self) -> BTreeSet<String> {
         let events = self.changes_since(older);
         let mut paths: BTreeSet<_> = events.iter().filter_map(CacheEvent::path).map(str::to_owned).collect();
         older.0.content.unreadable.diff(&self.0.content.unreadable, |old, new| {
-            paths.extend(old.filter(|_| new.is_none()).map(|report| report.path.clone()));
+            if let (Some(old), None) = (old, new) {
+                paths.insert(old.path.clone());
+            }
         });
         paths
     }
 
-    /// Grows with each snapshot of one cache.
+    /// Returns how often the cache had gone stale.
+    pub(crate) fn outages(&self) -> u64 {
+        self.0.outages
+    }
+
+    /// Returns a number that grows with each snapshot of one cache.
     pub(crate) fn serial(&self) -> u64 {
         self.0.serial
     }

@@ -1,5 +1,5 @@
-//! What subscribers see. Each keeps the snapshot that it has been told of, and works out the rest itself, so
-//! the cache does nothing for it but wake it.
+//! The streams of a cache. Each subscriber keeps its last snapshot and computes the difference itself, so the
+//! cache does nothing for it but wake it.
 
 use std::fmt;
 use std::pin::Pin;
@@ -18,13 +18,13 @@ use super::snapshot::Snapshot;
 pub struct Snapshots(stream::Fuse<BoxStream<'static, Snapshot>>);
 
 impl Snapshots {
-    pub(super) fn new(board: watch::Receiver<Published>) -> Self {
-        let first = board.borrow().snapshot.clone();
-        let later = stream::unfold((board, first.serial()), async |(mut board, seen)| {
+    pub(super) fn new(receiver: watch::Receiver<Published>) -> Self {
+        let first = receiver.borrow().snapshot.clone();
+        let later = stream::unfold((receiver, first.serial()), async |(mut receiver, seen)| {
             let is_news = |published: &Published| published.snapshot.serial() != seen;
-            let snapshot = board.wait_for(is_news).await.ok()?.snapshot.clone();
+            let snapshot = receiver.wait_for(is_news).await.ok()?.snapshot.clone();
             let seen = snapshot.serial();
-            Some((snapshot, (board, seen)))
+            Some((snapshot, (receiver, seen)))
         });
         Self(stream::iter([first]).chain(later).boxed().fuse())
     }
@@ -51,8 +51,8 @@ impl fmt::Debug for Snapshots {
 #[must_use = "streams do nothing unless polled"]
 pub struct CacheEvents {
     snapshots: Snapshots,
-    /// Where `ready` leads to.
-    told: Snapshot,
+    /// The snapshot that the subscriber knows once it has read `ready`.
+    delivered: Snapshot,
     ready: std::vec::IntoIter<CacheEvent>,
     /// A node whose own changes are left out.
     hidden: Option<String>,
@@ -60,30 +60,33 @@ pub struct CacheEvents {
 
 impl CacheEvents {
     pub(super) fn new(snapshots: Snapshots, hidden: Option<String>) -> Self {
-        Self { snapshots, told: Snapshot::default(), ready: Vec::new().into_iter(), hidden }
+        Self { snapshots, delivered: Snapshot::default(), ready: Vec::new().into_iter(), hidden }
     }
 
     fn advance_to(&mut self, snapshot: Snapshot) {
-        let mut events = snapshot.changes_since(&self.told);
+        let mut events = snapshot.changes_since(&self.delivered);
         if let Some(hidden) = &self.hidden {
             events.retain(|event| {
                 event.path() != Some(hidden) || matches!(event, CacheEvent::Unreadable { .. })
             });
         }
-        let was_stale = self.told.is_loaded() && self.told.is_stale();
-        if !self.told.is_loaded() {
+        let was_stale = self.delivered.is_loaded() && self.delivered.is_stale();
+        if !self.delivered.is_loaded() {
             events.push(CacheEvent::Loaded);
         }
         match (was_stale, snapshot.is_stale()) {
             (false, true) => events.push(CacheEvent::Stale),
             (true, false) => events.push(CacheEvent::InStep),
-            (false, false) if self.told.is_loaded() && self.told.0.outages != snapshot.0.outages => {
+            (false, false)
+                if self.delivered.is_loaded() && self.delivered.outages() != snapshot.outages() =>
+            {
                 events.insert(0, CacheEvent::Stale);
                 events.push(CacheEvent::InStep);
             }
             _ => {}
         }
-        (self.told, self.ready) = (snapshot, events.into_iter());
+        self.delivered = snapshot;
+        self.ready = events.into_iter();
     }
 }
 

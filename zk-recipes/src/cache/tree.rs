@@ -3,10 +3,20 @@
 //! A clone costs nothing, a change copies one page on each level, and two versions are compared by looking only
 //! at the pages that they do not share. Pages are dropped when empty and never merged, which keeps the height
 //! logarithmic in the number of insertions.
+//!
+//! # Why not `imbl::OrdMap`
+//!
+//! A cache has a goal of 300 bytes for a node with 100 bytes of data, and uses about 290. Here an entry is one
+//! pointer, since the node holds its own path. `OrdMap` stores a key beside each value, which for a path is 16 to
+//! 24 bytes more, and a second copy of a long one. The node itself cannot be the key: `OrdMap` copies keys into
+//! its branches, where they would keep replaced values of up to 1 MB alive. It would also add a dependency under
+//! the MPL to every user of this crate, since caches are behind no feature.
 
 use std::cmp::Ordering;
 use std::slice;
 use std::sync::Arc;
+
+use zk_client::path;
 
 const PAGE_SIZE: usize = if cfg!(test) { 4 } else { 64 };
 
@@ -174,7 +184,29 @@ impl<T: HasPath> Tree<T> {
         }
     }
 
-    /// The nodes whose paths are `start` or above, in order.
+    /// Returns every node, sorted by path.
+    pub(crate) fn iter(&self) -> Iter<'_, T> {
+        self.iter_from("")
+    }
+
+    /// Returns the direct children of `parent`, sorted by name.
+    pub(crate) fn children<'a>(&'a self, parent: &str) -> impl Iterator<Item = &'a Arc<T>> + use<'a, T> {
+        let prefix = path::child(parent, "");
+        let mut nodes = self.iter_from(&prefix);
+        std::iter::from_fn(move || {
+            loop {
+                let node = nodes.next()?;
+                match node.path().strip_prefix(&prefix)?.split_once('/') {
+                    // '0' follows '/', so this skips all of the child's descendants.
+                    Some((child, _)) => nodes = self.iter_from(&format!("{prefix}{child}0")),
+                    None if node.path() == prefix => {}
+                    None => return Some(node),
+                }
+            }
+        })
+    }
+
+    /// Returns the nodes whose paths are `start` or above, in order.
     pub(crate) fn iter_from(&self, start: &str) -> Iter<'_, T> {
         let mut branches = Vec::with_capacity(self.height);
         let mut page = &*self.root;
@@ -193,14 +225,16 @@ impl<T: HasPath> Tree<T> {
         new: &'a Self,
         visit: impl FnMut(Option<&'a Arc<T>>, Option<&'a Arc<T>>),
     ) {
-        let (mut olds, mut news) = (vec![&self.root], vec![&new.root]);
+        let mut olds = vec![&self.root];
+        let mut news = vec![&new.root];
         for level in (0..=self.height.max(new.height)).rev() {
             for (pages, height) in [(&mut olds, self.height), (&mut news, new.height)] {
                 if level < height {
                     *pages = pages.iter().flat_map(|page| page.links()).map(|link| &link.page).collect();
                 }
             }
-            let (old_pages, new_pages) = (std::mem::take(&mut olds), std::mem::take(&mut news));
+            let old_pages = std::mem::take(&mut olds);
+            let new_pages = std::mem::take(&mut news);
             merge_unshared(old_pages.into_iter(), new_pages.into_iter(), Page::first_path, |old, new| {
                 olds.extend(old);
                 news.extend(new);
@@ -211,14 +245,15 @@ impl<T: HasPath> Tree<T> {
     }
 }
 
-/// Walks two sorted runs side by side, pairs equal keys and passes over what both share.
+/// Walks two sorted runs side by side, pairs equal keys and skips what both share.
 fn merge_unshared<'a, T: 'a>(
     olds: impl Iterator<Item = &'a Arc<T>>,
     news: impl Iterator<Item = &'a Arc<T>>,
     key: impl Fn(&T) -> &str,
     mut visit: impl FnMut(Option<&'a Arc<T>>, Option<&'a Arc<T>>),
 ) {
-    let (mut olds, mut news) = (olds.peekable(), news.peekable());
+    let mut olds = olds.peekable();
+    let mut news = news.peekable();
     loop {
         let order = match (olds.peek(), news.peek()) {
             (Some(old), Some(new)) if Arc::ptr_eq(old, new) => {

@@ -171,6 +171,20 @@ async fn the_views_show_a_node_its_children_or_its_tree() {
     assert_eq!(until(&mut events, "+/c/b=2").await, ["+/c/a=", "Loaded", "+/c/b=2"]);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_view_gives_the_same_answers_as_the_cache_that_it_derefs_to() {
+    let fixture = Fixture::in_memory().await;
+    let client = fixture.client().await;
+    put(&client, "/c", "").await;
+    let view = PathChildrenCache::start(&client, "/c").await.unwrap();
+    let cache: &Cache = &view;
+    assert!(view.is_empty() && cache.is_empty());
+    put(&client, "/c/a", "1").await;
+    view.sync().await.unwrap();
+    assert_eq!((view.len(), cache.len()), (1, 1));
+    assert_eq!(ready(&mut cache.subscribe()), ["+/c/a=1", "Loaded"]);
+}
+
 #[tokio::test]
 async fn a_cache_that_is_dropped_or_loses_its_client_ends_its_streams_as_stale() {
     let fixture = Fixture::start().await;

@@ -5,7 +5,7 @@ use zk_client::Op;
 
 use super::*;
 
-pub(super) async fn fill(client: &Client, parent: &str, count: usize, size: usize) {
+pub(crate) async fn fill(client: &Client, parent: &str, count: usize, size: usize) {
     put(client, parent, "").await;
     let names: Vec<_> = (0..count).map(|index| format!("{parent}/{index:05}")).collect();
     for chunk in names.chunks((500_000 / (size + 100)).max(1)) {

@@ -1,10 +1,13 @@
 //! Caches, and the means to compare them with the server.
 
 mod basics;
-mod cost;
+pub(crate) mod cost;
+mod fleet;
 mod model;
 mod outages;
+mod rechecks;
 mod relay;
+mod threads;
 mod unreadable;
 
 use std::collections::BTreeMap;
@@ -25,7 +28,7 @@ pub(crate) async fn remove(client: &Client, path: &str) {
     client.delete().quietly().deleting_children_if_needed().for_path(path).await.unwrap();
 }
 
-fn acl(readable: bool) -> [Acl; 1] {
+pub(crate) fn acl(readable: bool) -> [Acl; 1] {
     [Acl::anyone(if readable {
         Perms::ALL
     } else {

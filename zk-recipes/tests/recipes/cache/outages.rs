@@ -87,7 +87,9 @@ async fn a_wiped_ensemble_replaces_the_content() {
 #[tokio::test(start_paused = true)]
 async fn a_member_that_is_cut_off_but_answers_pings_does_not_keep_the_cache_fresh() {
     let fixture = Fixture::in_memory_cluster(3).await;
-    let client = fixture.client_with(|builder| builder.session_timeout(Duration::from_secs(6))).await;
+    let client = fixture
+        .client_with(|builder| builder.session_timeout(Duration::from_secs(6)).quorum_check(true))
+        .await;
     put(&client, "/c", "1").await;
     let cache = start(&client, "/c").await;
     let mut events = from_now(&cache);
@@ -100,6 +102,69 @@ async fn a_member_that_is_cut_off_but_answers_pings_does_not_keep_the_cache_fres
     soon(cache.wait_until(|snapshot| !snapshot.is_stale() && snapshot.get("/c").unwrap().data == "2"))
         .await
         .unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn by_default_a_member_that_is_cut_off_keeps_the_cache_fresh_only_up_to_the_sync_limit() {
+    let fixture = Fixture::in_memory_cluster(3).await;
+    let client = fixture.client().await;
+    put(&client, "/c", "1").await;
+    let cache = start(&client, "/c").await;
+    let mut events = from_now(&cache);
+    fixture.cluster().member_of(client.session_id().unwrap()).unwrap().cut_off();
+    let cut = Instant::now();
+    assert_eq!(until(&mut events, "Stale").await.len(), 1);
+    assert!(cut.elapsed() <= Duration::from_millis(10_200), "{:?}", cut.elapsed());
+    put(&fixture.client().await, "/c", "2").await;
+    soon(cache.wait_until(|snapshot| !snapshot.is_stale() && snapshot.get("/c").unwrap().data == "2"))
+        .await
+        .unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn by_default_sync_does_not_trust_a_member_that_is_cut_off() {
+    let fixture = Fixture::in_memory_cluster(3).await;
+    let cluster = fixture.cluster();
+    let client = fixture.client().await;
+    let cache = start(&client, "/c").await;
+    let member = cluster.member_of(client.session_id().unwrap()).unwrap();
+    let other = cluster.members().iter().find(|other| other.index() != member.index()).unwrap();
+    member.cut_off();
+    let writer = fixture
+        .client_with(|builder| builder.connect_string(other.connect_string() + fixture.chroot()))
+        .await;
+    put(&writer, "/c", "1").await;
+    assert!(cache.is_empty());
+    cache.sync().await.unwrap();
+    assert_eq!(cache.get("/c").unwrap().data, "1");
+}
+
+#[tokio::test(start_paused = true)]
+async fn by_default_a_silent_server_makes_the_cache_stale_within_the_session_timeout() {
+    let fixture = Fixture::in_memory().await;
+    let (client, proxy) = fixture.proxied_client().await;
+    let cache = start(&client, "/c").await;
+    let mut events = from_now(&cache);
+    proxy.silence();
+    let began = Instant::now();
+    assert_eq!(until(&mut events, "Stale").await.len(), 1);
+    assert!(began.elapsed() < SESSION_TIMEOUT, "{:?}", began.elapsed());
+}
+
+#[tokio::test]
+async fn a_server_whose_watch_manager_has_no_persistent_watches_is_named() {
+    let fixture = Fixture::with_settings(&[testkit::Setting::WatchManagerOptimized]).await;
+    let client = fixture.client().await;
+    let in_background = Cache::builder(&client, "/c").start_in_background().unwrap();
+    let errors = [
+        Cache::builder(&client, "/c").start().await.unwrap_err(),
+        soon(in_background.loaded()).await.unwrap_err(),
+        zk_recipes::Config::<u32>::subscribe(&client, "/c", zk_recipes::format::Text).await.unwrap_err(),
+    ];
+    for error in errors {
+        assert!(error.to_string().contains("WatchManagerOptimized") && !error.is_transient(), "{error}");
+    }
+    assert!(in_background.is_stale());
 }
 
 #[tokio::test(start_paused = true)]
@@ -133,14 +198,23 @@ async fn a_read_only_server_gives_a_loaded_cache_that_is_stale() {
 
 #[tokio::test(start_paused = true)]
 async fn a_cache_is_stale_at_the_first_look_after_a_process_pause() {
+    pause_the_process(true).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn by_default_a_cache_is_stale_at_the_first_look_after_a_process_pause() {
+    pause_the_process(false).await;
+}
+
+async fn pause_the_process(quorum_check: bool) {
     let fixture = Fixture::in_memory().await;
-    let cache = start(&fixture.client().await, "/c").await;
+    let cache = start(&fixture.client_with(|builder| builder.quorum_check(quorum_check)).await, "/c").await;
     sleep(SESSION_TIMEOUT * 5).await;
     assert_eq!(ready(&mut cache.subscribe()), ["Loaded"]);
     // The first poll moves the clock; no other task has run since.
     let _ = tokio::time::advance(SESSION_TIMEOUT).now_or_never();
     assert!(cache.is_stale());
-    eventually("the cache is in step", async || !cache.is_stale()).await;
+    eventually("the cache is in sync", async || !cache.is_stale()).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -165,7 +239,7 @@ async fn without_a_server_start_fails_in_time_and_a_background_start_keeps_tryin
 #[tokio::test(start_paused = true)]
 async fn a_server_without_persistent_watches_is_an_error_and_is_not_asked_again() {
     let fixture = Fixture::in_memory().await;
-    let (client, faults) = relay::client(&fixture).await;
+    let (client, faults) = relay::client(&fixture, false).await;
     faults.no_add_watch.store(true, Ordering::Relaxed);
     for _ in 0..2 {
         let error = Cache::builder(&client, "/c").start().await.unwrap_err();
@@ -177,8 +251,17 @@ async fn a_server_without_persistent_watches_is_an_error_and_is_not_asked_again(
 
 #[tokio::test(start_paused = true)]
 async fn a_read_that_outlasts_its_deadline_on_a_live_connection_makes_the_cache_stale() {
+    trickle_a_large_value(true).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn by_default_a_read_that_outlasts_its_deadline_on_a_live_connection_makes_the_cache_stale() {
+    trickle_a_large_value(false).await;
+}
+
+async fn trickle_a_large_value(quorum_check: bool) {
     let fixture = Fixture::in_memory().await;
-    let ((client, faults), writer) = (relay::client(&fixture).await, fixture.client().await);
+    let ((client, faults), writer) = (relay::client(&fixture, quorum_check).await, fixture.client().await);
     let cache = start(&client, "/c").await;
     let mut events = from_now(&cache);
     faults.trickle.store(true, Ordering::Relaxed);
@@ -197,8 +280,17 @@ async fn a_read_that_outlasts_its_deadline_on_a_live_connection_makes_the_cache_
 
 #[tokio::test(start_paused = true)]
 async fn a_read_that_holds_up_the_heartbeat_is_finished_and_not_begun_again() {
+    trickle_a_small_value(true).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn by_default_a_read_that_holds_up_the_heartbeat_is_finished_and_not_begun_again() {
+    trickle_a_small_value(false).await;
+}
+
+async fn trickle_a_small_value(quorum_check: bool) {
     let fixture = Fixture::in_memory().await;
-    let ((client, faults), writer) = (relay::client(&fixture).await, fixture.client().await);
+    let ((client, faults), writer) = (relay::client(&fixture, quorum_check).await, fixture.client().await);
     let cache = Cache::builder(&client, "/c").recheck_interval(Duration::MAX).start().await.unwrap();
     sleep(SESSION_TIMEOUT).await;
     let mut events = from_now(&cache);

@@ -15,7 +15,7 @@ pub(super) struct Faults {
     pub(super) trickle: AtomicBool,
 }
 
-pub(super) async fn client(fixture: &Fixture) -> (Client, Arc<Faults>) {
+pub(super) async fn client(fixture: &Fixture, quorum_check: bool) -> (Client, Arc<Faults>) {
     let (dial, faults) = (fixture.cluster().dialer(), Arc::new(Faults::default()));
     let shared = faults.clone();
     let dialer = move |host| {
@@ -33,7 +33,7 @@ pub(super) async fn client(fixture: &Fixture) -> (Client, Arc<Faults>) {
             Ok(near)
         }
     };
-    (fixture.client_with(|builder| builder.dialer(dialer)).await, faults)
+    (fixture.client_with(|builder| builder.dialer(dialer).quorum_check(quorum_check)).await, faults)
 }
 
 async fn requests(

@@ -50,7 +50,7 @@ async fn rechecks_find_what_servers_report_to_no_watch() {
 #[tokio::test(start_paused = true)]
 async fn default_rechecks_come_round_to_every_node_of_a_large_cache() {
     let fixture = Fixture::in_memory().await;
-    let client = fixture.client().await;
+    let client = fixture.client_with(|builder| builder.recheck_budget(1_000_000)).await;
     cost::fill(&client, "/c", 2500, 0).await;
     let cache = start(&client, "/c").await;
     for path in ["/c/02499", "/c/00000"] {
@@ -100,4 +100,27 @@ async fn rechecks_get_past_a_queue_that_grows_as_fast_as_they_read() {
         tokio::time::sleep(interval).await;
     }
     assert_eq!(cache.get("/c/settings"), None);
+}
+
+#[tokio::test]
+async fn sync_finds_what_changed_acls_have_hidden_from_a_small_cache() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    put(&client, "/c/hidden", "1").await;
+    put(&client, "/c/large", [b'x'; 10_000]).await;
+    let cache = start(&client, "/c").await;
+    for path in ["/c/hidden", "/c/large"] {
+        set_readable(&client, path, false).await;
+        client.set_data().for_path(path, "2").await.unwrap();
+    }
+    cache.sync().await.unwrap();
+    assert_eq!((paths(&cache), cache.snapshot().unreadable().count()), (vec!["/c".to_owned()], 2));
+
+    // One child goes and another comes, both unseen, so the number of children stays the same.
+    client.delete().for_path("/c/hidden").await.unwrap();
+    client.create().with_acl(acl(false)).for_path("/c/new", "3").await.unwrap();
+    set_readable(&client, "/c/new", true).await;
+    cache.sync().await.unwrap();
+    assert_eq!(nodes(&cache.snapshot()), on_server(&client, "/c").await);
+    assert_eq!(cache.get("/c/new").unwrap().data, "3");
 }
