@@ -6,9 +6,12 @@ use std::sync::Arc;
 
 use zk_client::{ErrorCode, ErrorKind, Stat, path};
 
+use super::format::error::FormatError;
 use super::format::{Cause, Decode};
+use super::status_log::Condition;
 use crate::cache::tree::HasPath;
-use crate::{CachedNode, Error, Result, Snapshot};
+use crate::cache::{CachedNode, Snapshot};
+use crate::error::{Error, Result};
 
 /// What a config node holds.
 #[derive(Debug, Clone)]
@@ -32,6 +35,8 @@ pub struct ConfigEntry<T> {
     value: Option<Arc<T>>,
     status: ConfigStatus,
     node: Option<Arc<CachedNode>>,
+    /// The line at which an invalid value is wrong, if the format tells it.
+    invalid_line: Option<usize>,
 }
 
 /// A cause can quote the data, so its control characters are escaped.
@@ -43,23 +48,76 @@ pub(super) fn invalid_data(operation: &'static str, path: &str, cause: &Cause) -
     zk_client::Error::new(operation, Some(path), ErrorKind::InvalidData(text)).into()
 }
 
-/// `None` is an empty value.
-pub(super) fn decode<T: 'static>(format: &dyn Decode<T>, path: &str, data: &[u8]) -> Result<Option<T>> {
-    if data.is_empty() {
-        return Ok(None);
-    }
-    // A decoder that panics on one value must not end the subscription.
-    let invalid = |cause: Cause| invalid_data("decode", path, &cause);
-    catch_unwind(AssertUnwindSafe(|| format.decode(data).map_err(invalid)))
-        .unwrap_or_else(|_| Err(invalid("the decoder panicked".into())))
-}
-
 pub(super) fn empty(path: &str) -> Error {
     invalid_data("config", path, &"the node is empty".into())
 }
 
+/// What a decoder said when it failed.
+pub(super) struct DecoderFailure {
+    cause: String,
+    line: Option<usize>,
+}
+
+/// Why a node's value is invalid.
+pub(super) struct Invalid {
+    pub(super) error: Error,
+    pub(super) line: Option<usize>,
+}
+
+impl DecoderFailure {
+    /// Names the node that could not be decoded.
+    pub(super) fn at(self, path: &str) -> Invalid {
+        Invalid { error: invalid_data("decode", path, &self.cause.into()), line: self.line }
+    }
+}
+
+/// Runs a decoder, and turns its panic into a failure: one value must not end the subscription.
+pub(super) fn run_decoder<T>(decoder: impl FnOnce() -> Result<T, Cause>) -> Result<T, DecoderFailure> {
+    // Printing the cause is the user's code too.
+    let describe = |cause: Cause| DecoderFailure {
+        line: cause.downcast_ref::<FormatError>().and_then(|error| error.line),
+        cause: cause.to_string(),
+    };
+    catch_unwind(AssertUnwindSafe(|| decoder().map_err(describe)))
+        .unwrap_or_else(|_| Err(DecoderFailure { cause: "the decoder panicked".into(), line: None }))
+}
+
+fn decode_node<T: 'static>(format: &dyn Decode<T>, path: &str, data: &[u8]) -> Result<Option<T>, Invalid> {
+    if data.is_empty() {
+        return Ok(None);
+    }
+    run_decoder(|| format.decode(data)).map_err(|failure| failure.at(path))
+}
+
+/// Decodes a node's data. Returns `None` for an empty value.
+pub(super) fn decode<T: 'static>(format: &dyn Decode<T>, path: &str, data: &[u8]) -> Result<Option<T>> {
+    decode_node(format, path, data).map_err(|invalid| invalid.error)
+}
+
+/// The root of a single-node cache, decoded again whenever it changes.
+pub(super) struct FollowedNode<T> {
+    pub(super) entry: Arc<ConfigEntry<T>>,
+    decoded: Snapshot,
+}
+
+impl<T: 'static> FollowedNode<T> {
+    pub(super) fn new(path: &str) -> Self {
+        Self { entry: Arc::new(ConfigEntry::missing(path)), decoded: Snapshot::default() }
+    }
+
+    /// Moves on to `snapshot`, and returns whether the node has changed.
+    pub(super) fn update(&mut self, format: &dyn Decode<T>, snapshot: &Snapshot) -> bool {
+        let has_changed = !snapshot.paths_changed_since(&self.decoded).is_empty();
+        self.decoded = snapshot.clone();
+        if has_changed {
+            self.entry = Arc::new(ConfigEntry::read(format, snapshot, &self.entry.path, Some(&self.entry)));
+        }
+        has_changed
+    }
+}
+
 impl<T: 'static> ConfigEntry<T> {
-    /// What `snapshot` holds at `path`, after `before`.
+    /// Returns what `snapshot` holds at `path`. `before` has the last good value.
     pub(super) fn read(
         format: &dyn Decode<T>,
         snapshot: &Snapshot,
@@ -68,40 +126,52 @@ impl<T: 'static> ConfigEntry<T> {
     ) -> Self {
         let node = snapshot.get(path).cloned();
         let last_good = before.and_then(|before| before.value.clone());
+        let mut invalid_line = None;
         let (value, status) = match (&node, snapshot.why_unreadable(path)) {
             (None, Some(error)) => (last_good, ConfigStatus::Unreadable(error.clone().into())),
             (None, None) => (None, ConfigStatus::Missing),
-            (Some(node), _) => match decode(format, path, &node.data) {
+            (Some(node), _) => match decode_node(format, path, &node.data) {
                 Ok(Some(value)) => (Some(Arc::new(value)), ConfigStatus::Valid),
                 Ok(None) => (None, ConfigStatus::Empty),
-                Err(error) => {
-                    // The cause can quote the value, so it is for the subscriber alone.
-                    tracing::warn!(path, version = node.stat.version, "a config value does not decode");
+                Err(Invalid { error, line }) => {
+                    invalid_line = line;
                     (last_good, ConfigStatus::Invalid(error))
                 }
             },
         };
-        Self { path: path.to_owned(), value, status, node }
+        Self { path: path.to_owned(), value, status, node, invalid_line }
+    }
+
+    /// Makes an entry that stands for several nodes, and so has no stat.
+    pub(super) fn merged(path: &str, value: Option<Arc<T>>, status: ConfigStatus) -> Self {
+        Self { path: path.to_owned(), value, status, node: None, invalid_line: None }
+    }
+
+    pub(super) fn missing(path: &str) -> Self {
+        Self::merged(path, None, ConfigStatus::Missing)
     }
 }
 
 impl<T> ConfigEntry<T> {
-    /// The node's path.
+    /// Returns the node's path.
     pub fn path(&self) -> &str {
         &self.path
     }
 
-    /// The last segment of the path.
+    /// Returns the last segment of the path.
     pub fn name(&self) -> &str {
         path::split(&self.path).1
     }
 
-    /// The value to use: the node's, or the last good one while the node is invalid or unreadable.
+    /// Returns the value to use: the node's, or the last good one while the node is invalid or unreadable.
     pub fn value(&self) -> Option<&Arc<T>> {
         self.value.as_ref()
     }
 
-    /// The value to use, or an error that says why there is none.
+    /// Returns the value to use.
+    ///
+    /// # Errors
+    /// If there is none, the error says why: the node is missing (`NoNode`), empty, invalid or unreadable.
     pub fn require(&self) -> Result<Arc<T>> {
         self.value.clone().ok_or_else(|| match &self.status {
             ConfigStatus::Invalid(error) | ConfigStatus::Unreadable(error) => error.clone(),
@@ -111,12 +181,12 @@ impl<T> ConfigEntry<T> {
         })
     }
 
-    /// What the node holds.
+    /// Returns what the node holds.
     pub fn status(&self) -> &ConfigStatus {
         &self.status
     }
 
-    /// Why the node is invalid or unreadable, if it is.
+    /// Returns why the node is invalid or unreadable, if it is.
     pub fn error(&self) -> Option<&Error> {
         match &self.status {
             ConfigStatus::Invalid(error) | ConfigStatus::Unreadable(error) => Some(error),
@@ -124,7 +194,8 @@ impl<T> ConfigEntry<T> {
         }
     }
 
-    /// The node's stat as of its last write, also where that wrote a bad value.
+    /// Returns the node's stat as of its last write, also if that wrote a bad value. A config of layers or of a
+    /// tree has none.
     pub fn stat(&self) -> Option<&Stat> {
         self.node.as_ref().map(|node| &node.stat)
     }
@@ -134,8 +205,20 @@ impl<T> ConfigEntry<T> {
         self.stat().map(|stat| stat.version)
     }
 
-    pub(super) fn is_unreadable(&self) -> bool {
-        matches!(self.status, ConfigStatus::Unreadable(_))
+    pub(super) fn why_unreadable(&self) -> Option<&Error> {
+        if let ConfigStatus::Unreadable(error) = &self.status { Some(error) } else { None }
+    }
+
+    pub(super) fn condition(&self) -> Condition {
+        match self.status {
+            ConfigStatus::Valid => Condition::Valid,
+            ConfigStatus::Missing => Condition::Missing,
+            ConfigStatus::Empty => Condition::Empty,
+            ConfigStatus::Invalid(_) => {
+                Condition::Invalid { version: self.stat().map(|stat| stat.version), line: self.invalid_line }
+            }
+            ConfigStatus::Unreadable(_) => Condition::Unreadable,
+        }
     }
 }
 

@@ -1,98 +1,105 @@
-//! A cache with a task that decodes its snapshots, as they come, so that the last good value is kept even while
-//! nobody reads.
+//! What the handles of all kinds of config have in common.
 
-use std::collections::BTreeSet;
 use std::fmt;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use futures::future::try_join_all;
 use futures::stream::{self, BoxStream, Stream, StreamExt};
 use tokio::sync::watch;
-use zk_client::ErrorKind;
+use zk_client::{Client, ErrorKind, RecipeExt};
 
-use crate::{Cache, Error, Result, Snapshot};
+use super::decoding::{self, Decoded, Decoder, State};
+use crate::cache::Cache;
+use crate::error::{Error, Result};
 
-struct Decoded<S> {
-    state: S,
-    /// Grows when the state changes.
-    revision: u64,
-    /// That of the latest snapshot that the state stands for.
-    serial: u64,
-}
-
+/// One or more caches, and the state that is decoded from them.
 #[derive(Clone)]
 pub(super) struct Subscription<S> {
-    pub(super) cache: Cache,
+    client: Client,
+    pub(super) path: Arc<str>,
+    caches: Arc<[Cache]>,
     decoded: watch::Receiver<Decoded<S>>,
+    /// The revision that `changed` last returned.
     seen: u64,
 }
 
-impl<S: Clone + Send + Sync + 'static> Subscription<S> {
-    /// `state` is decoded from `known`. `next` is given the state, a later snapshot and the paths that changed, and
-    /// returns the new state if there is one.
-    pub(super) fn start(
-        cache: Cache,
-        mut known: Snapshot,
-        mut state: S,
-        next: impl Fn(&S, &Snapshot, BTreeSet<String>) -> Option<S> + Send + 'static,
-    ) -> Self {
-        let (mut snapshots, mut revision) = (cache.snapshots(), 0);
-        let (sender, decoded) =
-            watch::channel(Decoded { state: state.clone(), revision, serial: known.serial() });
-        // It ends with the cache, which it does not keep alive.
-        tokio::spawn(async move {
-            while let Some(snapshot) = snapshots.next().await {
-                if let Some(changed) = next(&state, &snapshot, snapshot.paths_changed_since(&known)) {
-                    (state, revision) = (changed, revision + 1);
-                }
-                sender.send_replace(Decoded { state: state.clone(), revision, serial: snapshot.serial() });
-                known = snapshot;
-            }
-        });
-        Self { cache, decoded, seen: 0 }
+impl<S: State> Subscription<S> {
+    /// Decodes the first state from loaded caches. `path` names the subscription in errors and logs.
+    pub(super) async fn start(
+        client: &Client,
+        path: &str,
+        caches: Vec<Cache>,
+        decoder: impl Decoder<State = S>,
+    ) -> Result<Self> {
+        let decoded = decoding::start(client, path, &caches, decoder).await?;
+        Ok(Self {
+            client: client.for_background(),
+            path: path.into(),
+            caches: caches.into(),
+            decoded,
+            seen: 0,
+        })
     }
 
     pub(super) fn state(&self) -> S {
         self.decoded.borrow().state.clone()
     }
 
-    /// The task ends before the cache only if a value's destructor panics.
-    pub(super) fn is_cut_off(&self) -> bool {
-        self.cache.is_stale() || self.decoded.has_changed().is_err()
+    pub(super) fn is_stale(&self) -> bool {
+        // The caches are asked first: one that has recovered since then shows in its count of outages.
+        if self.caches.iter().any(Cache::is_stale) || self.decoded.has_changed().is_err() {
+            return true;
+        }
+        let decoded = self.decoded.borrow();
+        let mut pairs = self.caches.iter().zip(&decoded.snapshots);
+        decoded.state.is_stale() || pairs.any(|(cache, used)| cache.snapshot().outages() != used.outages())
     }
 
-    fn stopped(&self) -> Error {
-        let cause = self.cache.snapshot().stale_cause().cloned();
-        cause
-            .unwrap_or_else(|| zk_client::Error::new("config", Some(self.cache.root()), ErrorKind::Closed))
-            .into()
+    /// Returns why the task has ended.
+    fn stop_reason(&self) -> Error {
+        let of_cache = self.caches.iter().find_map(|cache| cache.snapshot().stale_cause().cloned());
+        let reason = of_cache.map(Error::from).or_else(|| self.decoded.borrow().fault.clone());
+        reason.unwrap_or_else(|| zk_client::Error::new("config", Some(&self.path), ErrorKind::Closed).into())
     }
 
     pub(super) async fn changed(&mut self) -> Result<S> {
         let news = self.decoded.wait_for(|decoded| decoded.revision != self.seen).await;
         let news = news.map(|decoded| (decoded.state.clone(), decoded.revision));
-        let (state, revision) = news.map_err(|_| self.stopped())?;
+        let (state, revision) = news.map_err(|_| self.stop_reason())?;
         self.seen = revision;
         Ok(state)
     }
 
     pub(super) async fn sync(&self) -> Result<()> {
-        self.cache.sync().await?;
-        let (mut decoded, serial) = (self.decoded.clone(), self.cache.snapshot().serial());
-        decoded.wait_for(|decoded| decoded.serial >= serial).await.map(drop).map_err(|_| self.stopped())
+        // Servers report no write to a node that may no longer be read, so every node is read again.
+        try_join_all(self.caches.iter().map(Cache::sync_and_recheck)).await?;
+        let serials: Vec<u64> = self.caches.iter().map(|cache| cache.snapshot().serial()).collect();
+        let mut receiver = self.decoded.clone();
+        let is_decoded = |decoded: &Decoded<S>| {
+            decoded.snapshots.iter().zip(&serials).all(|(used, wanted)| used.serial() >= *wanted)
+        };
+        let decoded = async { receiver.wait_for(is_decoded).await.map(|decoded| decoded.state.clone()) };
+        let state =
+            self.client.wait_for("sync", &self.path, decoded).await?.map_err(|_| self.stop_reason())?;
+        match state.why_unreadable() {
+            Some(error) => Err(error.clone()),
+            None => Ok(()),
+        }
     }
 
     pub(super) fn stream(&self) -> ConfigStream<S> {
+        let mut own = self.clone();
         let decoded = self.decoded.borrow();
-        let later = stream::unfold(Self { seen: decoded.revision, ..self.clone() }, async |mut own| {
-            Some((own.changed().await.ok()?, own))
-        });
+        own.seen = decoded.revision;
+        let later = stream::unfold(own, async |mut own| Some((own.changed().await.ok()?, own)));
         ConfigStream(stream::iter([decoded.state.clone()]).chain(later).fuse().boxed())
     }
 }
 
 /// The state of a [`Config`](crate::Config) or [`ConfigFolder`](crate::ConfigFolder) now, then the latest one
-/// after each change. It keeps the subscription alive, and ends, after a stale state, when the client closes.
+/// after each change. It keeps the subscription alive. When the client closes, it gives a stale state and ends.
 #[must_use = "streams do nothing unless polled"]
 pub struct ConfigStream<S>(BoxStream<'static, S>);
 
@@ -114,14 +121,19 @@ impl<S> fmt::Debug for ConfigStream<S> {
 macro_rules! subscription_methods {
     ($handle:ident, $state:ident) => {
         impl<T: Send + Sync + 'static> $handle<T> {
-            /// Whether changes may be going unnoticed; see [`Cache::is_stale`](crate::Cache::is_stale).
-            /// It is also true while the subscribed path, or a child whose last value is served, is unreadable.
+            /// Returns whether changes may be going unnoticed; see [`Cache::is_stale`](crate::Cache::is_stale).
+            ///
+            /// It is also true while a node whose last value is served may not be read, and while a decoder has
+            /// been running for more than a second.
             pub fn is_stale(&self) -> bool {
-                self.0.is_cut_off() || self.0.state().is_stale()
+                self.0.is_stale()
             }
 
             /// Waits for a state that this method has not returned yet: a write, good or bad, a deletion, or a
-            /// change in staleness. Changes in between are merged. Fails once the client has closed.
+            /// change in staleness. Changes in between are merged.
+            ///
+            /// # Errors
+            /// Fails once the client has closed.
             ///
             /// # Cancel safety
             /// Dropping the future loses no change.
@@ -129,16 +141,20 @@ macro_rules! subscription_methods {
                 self.0.changed().await
             }
 
-            /// The state now, then the latest one after each change.
+            /// Returns a stream of the state now, then of the latest one after each change.
             pub fn stream(&self) -> ConfigStream<$state<T>> {
                 self.0.stream()
             }
 
-            /// Waits until every write that was acknowledged before the call shows here; see
-            /// [`Cache::sync`](crate::Cache::sync).
+            /// Waits until every write that was acknowledged before the call shows here. It reads each node of the
+            /// subscription again, since servers do not report a changed ACL.
+            ///
+            /// # Errors
+            /// Fails with `NoAuth` if a node whose last value is served may no longer be read, and otherwise as
+            /// [`Cache::sync`](crate::Cache::sync) does. A bad value is no error, but a state.
             ///
             /// # Cancel safety
-            /// Dropping the future has no effect.
+            /// If the future is dropped, the nodes may still be read.
             pub async fn sync(&self) -> Result<()> {
                 self.0.sync().await
             }
@@ -152,9 +168,7 @@ macro_rules! subscription_methods {
 
         impl<T> std::fmt::Debug for $handle<T> {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.debug_struct(stringify!($handle))
-                    .field("path", &self.0.cache.root())
-                    .finish_non_exhaustive()
+                f.debug_struct(stringify!($handle)).field("path", &self.0.path).finish_non_exhaustive()
             }
         }
     };

@@ -2,7 +2,7 @@ use std::fmt::Debug;
 
 use zk_recipes::format::{self, Decode, Text};
 
-fn assert_reads_as_saved<T: PartialEq + Debug>(format: impl Decode<T>, clean: &str, expected: T) {
+pub(super) fn assert_reads_as_saved<T: PartialEq + Debug>(format: impl Decode<T>, clean: &str, expected: T) {
     let windows = format!("\u{feff}{}\r\n", clean.replace('\n', "\r\n"));
     let utf16 = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
     for saved in [clean.into(), format!("{clean}\n\n").into_bytes(), windows.into_bytes(), utf16] {
@@ -21,6 +21,20 @@ fn text_in_another_encoding_is_refused() {
     for data in [&b"caf\xe9"[..], b"a\0b\0"] {
         assert!(Decode::<String>::decode(&Text, data).unwrap_err().to_string().contains("not UTF-8"));
     }
+}
+
+#[test]
+fn binary_data_is_named_and_is_not_told_to_be_saved_as_text() {
+    for (data, name) in [
+        (&b"\x1f\x8b\x08\0\0\0\0\0\0\x03\x33\x04\0\xb7\xef\xdc\x83\x01\0\0\0"[..], "gzip"),
+        (b"\x28\xb5\x2f\xfd\x04\x58\x09\0\0\x31", "zstd"),
+        (b"\xac\xed\0\x05\x74\0\x011", "Java object"),
+    ] {
+        let error = Decode::<u32>::decode(&Text, data).unwrap_err().to_string();
+        assert!(error.contains(name) && !error.contains("UTF-8"), "{error}");
+    }
+    let error = Decode::<String>::decode(&Text, b"a\r\ncaf\xe9").unwrap_err();
+    assert_eq!(error.to_string(), "the value is not UTF-8 text at line 2; save it as UTF-8");
 }
 
 #[cfg(feature = "json")]

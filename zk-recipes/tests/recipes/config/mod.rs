@@ -1,6 +1,12 @@
 //! Typed config.
 
+#[cfg(all(feature = "yaml", feature = "properties"))]
+mod binding;
 mod formats;
+#[cfg(feature = "yaml")]
+mod layers;
+#[cfg(feature = "serde")]
+mod node_tree;
 
 use futures::StreamExt;
 use testkit::{Fixture, eventually, soon};
@@ -155,7 +161,7 @@ async fn values_that_become_unreadable_are_kept_and_marked() {
         client.delete().for_path(path).await.unwrap();
     }
     set_readable(&client, "/limits", true).await;
-    eventually("both are in step", async || !folder.is_stale() && !config.is_stale()).await;
+    eventually("both are in sync", async || !folder.is_stale() && !config.is_stale()).await;
     assert_eq!((folder.current().entries().count(), value(&config)), (0, None));
 }
 
@@ -235,4 +241,28 @@ async fn a_panic_in_a_cause_or_a_destructor_never_leaves_an_old_value_as_fresh()
     assert!(config.state().error().unwrap().to_string().contains("panicked"));
     put(&client, "/limit", "2").await;
     eventually("the config is stale", async || config.is_stale()).await;
+}
+
+#[tokio::test]
+async fn sync_fails_and_the_value_is_stale_once_an_acl_hides_a_write() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    // More children than a plain cache rechecks in a sync.
+    crate::cache::cost::fill(&client, "/limits", 300, 0).await;
+    put(&client, "/limits/a", "1").await;
+    let config = Config::<u32>::subscribe(&client, "/limits/a", Text).await.unwrap();
+    let folder = ConfigFolder::<u32>::subscribe(&client, "/limits", Text).await.unwrap();
+    set_readable(&client, "/limits/a", false).await;
+    client.set_data().for_path("/limits/a", "2").await.unwrap();
+    for error in [config.sync().await.unwrap_err(), folder.sync().await.unwrap_err()] {
+        assert_eq!(error.code(), Some(ErrorCode::NoAuth));
+    }
+    assert!(config.is_stale() && folder.is_stale());
+    assert_eq!((value(&config), values(&folder.current())), (Some(1), vec![("a", 1)]));
+
+    set_readable(&client, "/limits/a", true).await;
+    config.sync().await.unwrap();
+    folder.sync().await.unwrap();
+    assert!(!config.is_stale() && !folder.is_stale());
+    assert_eq!((value(&config), values(&folder.current())), (Some(2), vec![("a", 2)]));
 }
