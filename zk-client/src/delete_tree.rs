@@ -48,7 +48,8 @@ fn is_applied(answer: &Answer) -> bool {
 
 /// Every descendant, each after its parent.
 async fn list_descendants(call: &mut Call<'_>, root: &str) -> Result<Vec<String>> {
-    call.options.batching = Batching::DataAndListings;
+    // Each node is listed once, so all the replies together are smaller than what the server keeps for those nodes.
+    call.options.batching = Batching::SmallReplies;
     let mut paths = vec![root.to_owned()];
     let mut listed = 0;
     while listed < paths.len() {

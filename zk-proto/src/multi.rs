@@ -94,7 +94,7 @@ impl MultiOp {
 /// What the two directions have in common: a header before each body, and an end marker.
 pub(crate) trait Entry: Sized {
     fn write(&self, out: &mut impl Sink);
-    fn read(opcode: OpCode, input: &mut Reader) -> Result<Self, DecodeError>;
+    fn read(opcode: OpCode, error: i32, input: &mut Reader) -> Result<Self, DecodeError>;
 }
 
 fn write_header(opcode: OpCode, error: i32, out: &mut impl Sink) {
@@ -113,11 +113,11 @@ pub(crate) fn write_entries<T: Entry>(entries: &[T], out: &mut impl Sink) {
 pub(crate) fn read_entries<T: Entry>(input: &mut Reader) -> Result<Vec<T>, DecodeError> {
     let mut entries = Vec::new();
     loop {
-        let (opcode, done, _error) = (i32::read(input)?, bool::read(input)?, i32::read(input)?);
+        let (opcode, done, error) = (i32::read(input)?, bool::read(input)?, i32::read(input)?);
         if done {
             return Ok(entries);
         }
-        entries.push(T::read(OpCode::from_code(opcode).ok_or(misplaced(opcode))?, input)?);
+        entries.push(T::read(OpCode::from_code(opcode).ok_or(misplaced(opcode))?, error, input)?);
     }
 }
 
@@ -132,7 +132,7 @@ impl Entry for MultiOp {
         }
     }
 
-    fn read(opcode: OpCode, input: &mut Reader) -> Result<Self, DecodeError> {
+    fn read(opcode: OpCode, _error: i32, input: &mut Reader) -> Result<Self, DecodeError> {
         Ok(match opcode {
             OpCode::Create | OpCode::Create2 | OpCode::CreateContainer | OpCode::CreateTtl => {
                 Self::Create(CreateRequest::read(opcode, input)?)
@@ -175,8 +175,10 @@ impl Entry for MultiResult {
         }
     }
 
-    fn read(opcode: OpCode, input: &mut Reader) -> Result<Self, DecodeError> {
+    fn read(opcode: OpCode, error: i32, input: &mut Reader) -> Result<Self, DecodeError> {
         Ok(match opcode {
+            // ClickHouse Keeper leaves a failed read its opcode, puts the error in the header, and sends no body.
+            OpCode::GetData | OpCode::GetChildren if error != 0 => Self::Failed(ErrorCode::from_code(error)),
             OpCode::Create => Self::Created(input.read()?, None),
             OpCode::Create2 => Self::Created(input.read()?, Some(input.read()?)),
             OpCode::Delete => Self::Deleted,

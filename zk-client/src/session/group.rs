@@ -58,7 +58,7 @@ pub(crate) enum Batching {
     #[default]
     Data,
     DataAndListings,
-    /// Both kinds, where the caller vouches that every reply is tiny. They share a batch with no other kind.
+    /// Both kinds, where the caller vouches that the replies are small. They share a batch with no other kind.
     SmallReplies,
 }
 

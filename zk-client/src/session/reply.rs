@@ -66,7 +66,7 @@ impl<E: EventSink> Session<E> {
         let Some(sent) = link.pop() else { return Ok(()) };
         let latency = now.saturating_sub(sent.at);
         link.just_answered += sent.purpose.requests();
-        link.window.record(reply.size, latency, sent.received_before);
+        link.window.record(reply.size, latency, sent.received_before, by_leader);
         // Auth packets do not touch the session.
         if sent.xid != xid::AUTH {
             link.lease_tracker.record(sent.at, now, by_leader);

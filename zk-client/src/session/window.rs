@@ -13,6 +13,8 @@ const MIN_BYTES: usize = 256 << 10;
 /// With a shorter round trip than this, the server limits the rate and the link does not.
 const NEAR: Duration = Duration::from_millis(5);
 
+const SMALL_REPLY: usize = 4 << 10;
+
 #[derive(Debug)]
 pub(super) struct Window {
     /// How long a heartbeat's answer may wait behind other replies.
@@ -22,7 +24,8 @@ pub(super) struct Window {
     /// The moving average of the replies' sizes.
     reply_size: usize,
     received: u64,
-    shortest_latency: Option<Duration>,
+    /// The latest measure of a round trip in which nothing had to queue.
+    round_trip: Duration,
 }
 
 impl Window {
@@ -32,7 +35,7 @@ impl Window {
             bytes: MIN_BYTES,
             reply_size: 0,
             received: 0,
-            shortest_latency: None,
+            round_trip: Duration::ZERO,
         }
     }
 
@@ -42,10 +45,14 @@ impl Window {
     }
 
     /// Notes a reply, whose request was sent `latency` ago when [`received`](Self::received) was `received_before`.
-    pub(super) fn record(&mut self, size: usize, latency: Duration, received_before: u64) {
+    pub(super) fn record(&mut self, size: usize, latency: Duration, received_before: u64, by_leader: bool) {
+        // Only a small read that was first in line can show that the link has become slower.
+        let is_unloaded = !by_leader && size <= SMALL_REPLY && received_before == self.received;
+        if is_unloaded || latency < self.round_trip {
+            self.round_trip = latency;
+        }
         self.received += size as u64;
         self.reply_size = self.reply_size - self.reply_size / 4 + size / 4;
-        self.shortest_latency = Some(self.shortest_latency.map_or(latency, |shortest| shortest.min(latency)));
         let rate = (self.received - received_before) as f64 / latency.as_secs_f64();
         self.bytes = ((rate * self.queueing_target.as_secs_f64()) as usize).clamp(MIN_BYTES, MAX_BYTES);
     }
@@ -57,6 +64,6 @@ impl Window {
 
     /// Whether the server is so near that waiting for a reply, to send a fuller batch, pays.
     pub(super) fn is_near(&self) -> bool {
-        self.shortest_latency.is_none_or(|latency| latency < NEAR)
+        self.round_trip < NEAR
     }
 }

@@ -109,18 +109,21 @@ async fn batches_shrink_for_large_values_and_long_paths() {
     let (client, proxy) = fixture.proxied_client().await;
     put(&client, "/big", &"x".repeat(500_000)).await;
     client.get_data().for_path("/big").await.unwrap();
-    assert!(client.get_data().for_paths(["/big"; 8]).await.unwrap().iter().all(Result::is_ok));
+    assert!(client.get_data().for_paths(["/big", "/"].repeat(4)).await.unwrap().iter().all(Result::is_ok));
     assert_eq!(proxy.total(OpCode::MultiRead), 0);
 
     let (client, proxy) = fixture.proxied_client_with(|builder| builder.max_request_size(1000)).await;
-    client.get_data().for_paths(vec![format!("/{}", "x".repeat(300)); 9]).await.unwrap();
+    client.get_data().for_paths((0..9).map(|index| format!("/{index:0300}"))).await.unwrap();
     assert!(proxy.total(OpCode::MultiRead) > 0 && proxy.requests().iter().all(|seen| seen.size <= 1000));
 }
 
 #[tokio::test]
 async fn a_batch_too_large_to_take_fails_no_read_that_would_succeed_alone() {
     let fixture = Fixture::start().await;
-    put(&fixture.client().await, "/a", &"x".repeat(3000)).await;
+    let paths = ["/a", "/b", "/c", "/d"];
+    for path in paths {
+        put(&fixture.client().await, path, &"x".repeat(3000)).await;
+    }
     let client = fixture.client_with(|builder| builder.max_request_size(1000).max_reply_size(4000)).await;
-    assert!(join_all(["/a"; 8].map(|path| client.get_data().for_path(path))).await.iter().all(Result::is_ok));
+    assert!(join_all(paths.map(|path| client.get_data().for_path(path))).await.iter().all(Result::is_ok));
 }

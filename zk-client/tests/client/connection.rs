@@ -137,10 +137,16 @@ async fn a_silent_or_dead_host_delays_connecting_by_under_a_second() {
 async fn a_silent_link_is_left_in_time_to_keep_the_session() {
     let fixture = Fixture::in_memory_cluster(3).await;
     let (client, proxy) = fixture.proxied_client().await;
-    let (session, started) = (client.session_id(), Instant::now());
-    proxy.at(fixture.cluster().member_of(session.unwrap()).unwrap().connect_string()).silence();
-    until_state(&client, Reconnected).await;
-    assert!(started.elapsed() < client.session_timeout() * 2 / 5);
+    let session = client.session_id();
+    let time_to_leave = async || {
+        let started = Instant::now();
+        let server = fixture.cluster().member_of(session.unwrap()).unwrap().connect_string();
+        reconnect(&client, async || proxy.at(server).silence()).await;
+        started.elapsed()
+    };
+    assert!(time_to_leave().await < client.session_timeout() * 7 / 10);
+    let _keeper = zk_client::RecipeExt::lease_keeper(&client);
+    assert!(time_to_leave().await < client.session_timeout() * 2 / 5, "a lease must be kept too");
     assert_eq!(client.session_id(), session);
 }
 
@@ -196,7 +202,7 @@ async fn a_connect_timeout_lists_each_hosts_cause() {
     let started = Instant::now();
     let builder =
         Client::builder().connect_string("gone:1,slow:2").connection_timeout(secs(3)).resolver(resolver);
-    let error = builder.connect().await.unwrap_err();
+    let error = builder.runtime(tokio::runtime::Handle::current()).connect().await.unwrap_err();
     assert_eq!(error.to_string(), "connect: not connected: gone:1: no such host; slow:2: no answer");
     assert_eq!(started.elapsed(), secs(3));
 }
@@ -227,10 +233,9 @@ async fn reconnecting_leaves_no_socket_or_task_behind() {
 }
 
 #[test]
-fn building_outside_a_runtime_or_with_useless_settings_is_an_error() {
+fn building_with_useless_settings_is_an_error() {
     let builder = || Client::builder().connect_string("a");
     let problem = |builder: zk_client::ClientBuilder| builder.build().unwrap_err().to_string();
-    assert!(problem(builder()).contains("runtime"));
     assert!(problem(builder().session_timeout(time::Duration::ZERO)).contains("above zero"));
     assert!(problem(builder().max_request_size(1)).contains("at least"));
     assert!(problem(builder().max_pending_calls(0)).contains("at least"));

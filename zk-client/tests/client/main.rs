@@ -2,11 +2,13 @@
 
 mod auth;
 mod batching;
+mod bulk_writes;
 mod cleanup;
 mod connection;
 mod ensemble;
 #[cfg(feature = "gzip")]
 mod gzip;
+mod hardened_servers;
 mod lease;
 mod limits;
 mod lost_writes;
@@ -18,9 +20,11 @@ mod recursive_delete;
 mod retries;
 #[cfg(feature = "sasl")]
 mod sasl;
+mod server_load;
 mod shutdown;
 mod support;
 mod telemetry;
+mod threads;
 #[cfg(feature = "tls")]
 mod tls;
 mod transactions;

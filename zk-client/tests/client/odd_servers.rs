@@ -138,7 +138,10 @@ async fn a_server_without_multi_read_turns_batching_off() {
     let (client, sent) = without(OpCode::MultiRead).await;
     for _ in 0..3 {
         assert!(
-            join_all(["/a"; 8].map(|path| client.get_data().for_path(path))).await.iter().all(Result::is_ok)
+            join_all(["/a", "/b", "/c"].map(|path| client.get_data().for_path(path)))
+                .await
+                .iter()
+                .all(Result::is_ok)
         );
     }
     assert_eq!(sent.load(Ordering::SeqCst), 1);
@@ -205,14 +208,38 @@ async fn a_heartbeat_answered_with_a_session_error_gives_no_lease() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_throttled_heartbeat_changes_server_only_while_a_lease_is_kept() {
+async fn a_throttled_heartbeat_changes_server_only_while_a_lease_is_at_stake() {
     let client = refusing(OpCode::Sync, 1, ErrorCode::Throttled).await;
     drop(client.lease_keeper());
     tokio::time::sleep(secs(60)).await;
     assert_eq!(client.status().connections, 1);
-    let _keeper = client.lease_keeper();
-    tokio::time::sleep(secs(10)).await;
-    assert!(client.status().connections > 1);
+
+    let client = refusing(OpCode::Sync, 1, ErrorCode::Throttled).await;
+    let keeper = client.lease_keeper();
+    let lease = keeper.lease().await.unwrap();
+    tokio::time::sleep(secs(20)).await;
+    assert!(lease.is_valid() && (2..=5).contains(&client.status().connections), "{:?}", client.status());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_read_in_the_form_of_clickhouse_keeper_is_that_reads_error() {
+    let builder = scripted(|asked, out| {
+        let Asked::Request(xid, Request::MultiRead(ops)) = &asked else { return answer(asked, out) };
+        frame::write(out, |out| {
+            ReplyHeader { xid: *xid, zxid: 1, error: None }.write(out);
+            for (opcode, done, error) in
+                ops.iter().map(|_| (4, 0, ErrorCode::NoNode.code())).chain([(-1, 1, -1)])
+            {
+                out.put_i32(opcode);
+                out.put_u8(done);
+                out.put_i32(error);
+            }
+        });
+        true
+    });
+    let client = builder.connect().await.unwrap();
+    let results = client.get_data().for_paths(["/a", "/b"]).await.unwrap();
+    assert_eq!(results.into_iter().map(refusal).collect::<Vec<_>>(), [ErrorCode::NoNode; 2]);
 }
 
 /// Like TLS on a socket that fails for a moment: it reports an error for bytes that it goes on to send.
