@@ -15,7 +15,7 @@ pub struct NodeData {
 /// A node that was created.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Created {
-    /// Its path, with any counter and protection prefix, without chroot and namespace.
+    /// Its path, with any sequence number and protection prefix, without chroot and namespace.
     pub path: String,
     /// Its metadata.
     pub stat: Stat,

@@ -99,6 +99,19 @@ pub enum ErrorKind {
 }
 
 /// A failed call: the operation, the caller's path and the cause. Cheap to clone.
+///
+/// ```
+/// use zk_client::ErrorCode;
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let server = zk_testserver::TestServer::start().await?;
+/// # let client = zk_client::Client::connect(server.connect_string()).await?;
+/// let error = client.get_data().for_path("/missing").await.unwrap_err();
+/// assert_eq!((error.code(), error.path()), (Some(ErrorCode::NoNode), Some("/missing")));
+/// assert!(!error.is_transient() && !error.is_outcome_unknown());
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone)]
 pub struct Error(Arc<Details>);
 

@@ -80,7 +80,7 @@ impl Scope {
         self.resolve_new(operation, user_path, false)
     }
 
-    /// For a sequential create, a slash at the end stays: the counter is the child's name.
+    /// For a sequential create, a slash at the end stays: the sequence number is the child's name.
     pub(crate) fn resolve_new(
         &self,
         operation: &'static str,

@@ -66,6 +66,20 @@ impl Status {
 /// The current state, then each change. It ends when the client closes.
 ///
 /// A reader that falls 256 changes behind skips the oldest; it always ends up at the current state.
+///
+/// ```
+/// use futures::StreamExt;
+/// use zk_client::ConnectionState;
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let server = zk_testserver::TestServer::start().await?;
+/// # let client = zk_client::Client::connect(server.connect_string()).await?;
+/// let states = client.states();
+/// client.close().await;
+/// assert_eq!(states.collect::<Vec<_>>().await, [ConnectionState::Connected, ConnectionState::Lost]);
+/// # Ok(()) }
+/// ```
 #[must_use = "streams do nothing unless polled"]
 pub struct StateStream(BoxStream<'static, ConnectionState>);
 

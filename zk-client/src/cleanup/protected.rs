@@ -17,6 +17,21 @@ use crate::{Client, Created, ErrorKind, Pending, Result};
 /// Make it before the create is sent. Dropping it deletes the node in the background, through any outage, even
 /// if the create was never answered. Once the node is [confirmed](Self::confirm), that delete goes out ahead of
 /// every later call. It may share a transaction with other deletes, and is sent again if one of those fails.
+///
+/// ```
+/// use zk_client::{CreateMode, RecipeExt};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let server = zk_testserver::TestServer::start().await?;
+/// # let client = zk_client::Client::connect(server.connect_string()).await?;
+/// let mut node = client.protected_node("/member-")?;
+/// let created = client.create().with_mode(CreateMode::EphemeralSequential).for_path(node.path(), "").await?;
+/// node.confirm(&created.path);
+/// drop(node);
+/// assert_eq!(client.check_exists().for_path(&created.path).await?, None);
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 #[must_use = "dropping it deletes the node"]
 pub struct ProtectedNode {
@@ -27,7 +42,7 @@ pub struct ProtectedNode {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum State {
-    /// The node may exist, with a counter after `path`.
+    /// The node may exist, with a sequence number after `path`.
     Unconfirmed,
     Confirmed,
     Disarmed,
@@ -63,9 +78,13 @@ impl ProtectedNode {
         }
     }
 
-    /// Looks for the node after a create whose outcome is unknown, and confirms it if it is there.
+    /// Searches for the node after a create whose outcome is unknown, and confirms it if it is there.
     /// `None` is final: the create will not be applied later. `client` is the view whose deadline and retries
     /// apply.
+    ///
+    /// # Errors
+    /// Fails with `NoAuth` if the node cannot be found for lack of permission, or [as any call
+    /// can](crate#how-calls-fail).
     ///
     /// # Cancel safety
     /// Dropping the future has no effect.

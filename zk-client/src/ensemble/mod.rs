@@ -23,7 +23,7 @@ pub struct GetConfigBuilder<T> {
 
 /// Changes the ensemble's members; from [`Client::reconfig`].
 ///
-/// If the reply is lost, it goes again only where the configuration has not changed. Otherwise the
+/// If the reply is lost, it is retried only where the configuration has not changed. Otherwise the
 /// [outcome is unknown](Error::is_outcome_unknown), and [`Client::get_config`] shows what came of it.
 #[derive(Debug, Clone)]
 #[must_use = "call for_ensemble to run it"]
@@ -76,6 +76,9 @@ impl GetConfigBuilder<EnsembleConfig> {
 
 impl<T> GetConfigBuilder<T> {
     /// Runs the read.
+    ///
+    /// # Errors
+    /// Fails if the configuration cannot be parsed, or [as any call can](crate#how-calls-fail).
     ///
     /// # Cancel safety
     /// Dropping the future has no effect; any watch that it set is removed.
@@ -139,6 +142,10 @@ impl ReconfigBuilder {
     }
 
     /// Runs the change, and returns the new configuration.
+    ///
+    /// # Errors
+    /// Fails with `ReconfigDisabled`, `NoAuth`, `BadVersion` or `NewConfigNoQuorum`, or [as any call
+    /// can](crate#how-calls-fail).
     ///
     /// # Cancel safety
     /// A change that was already sent may still be applied.

@@ -28,6 +28,19 @@ async fn wait_for_lease(core: &Core, cell: &LeaseCell) -> Result<SessionLease> {
 ///
 /// Make it before the write that takes a lock, and keep it for as long as the lock is held or about to be granted.
 /// It comes from [`RecipeExt::lease_keeper`](crate::RecipeExt::lease_keeper).
+///
+/// ```
+/// use zk_client::RecipeExt;
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let server = zk_testserver::TestServer::start().await?;
+/// # let client = zk_client::Client::connect(server.connect_string()).await?;
+/// let keeper = client.lease_keeper();
+/// let lease = keeper.lease().await?;
+/// assert!(lease.remaining()? < client.session_timeout());
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 pub struct LeaseKeeper(Arc<Core>);
 

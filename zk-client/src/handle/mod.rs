@@ -105,6 +105,9 @@ impl Client {
     }
 
     /// Checks `path`, and returns it as the server knows it, behind chroot and namespace.
+    ///
+    /// # Errors
+    /// Fails if the path is not valid.
     pub fn server_path(&self, path: impl AsRef<str>) -> Result<String> {
         self.0.scope.resolve("path", path.as_ref()).map(String::from)
     }

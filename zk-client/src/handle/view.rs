@@ -83,6 +83,9 @@ impl Client {
     }
 
     /// A view with this namespace in place of the current one; an empty one means none. The chroot stays.
+    ///
+    /// # Errors
+    /// Fails if the namespace is not a valid path.
     pub fn using_namespace(&self, namespace: impl AsRef<str>) -> Result<Self> {
         let scope = self.0.scope.with_namespace(namespace.as_ref())?;
         Ok(self.derive(|view| view.scope = scope))

@@ -8,7 +8,21 @@ use crate::{Client, IntoData, Pending, Result};
 
 /// Sets a node's ACL; from [`Client::set_acl`].
 ///
-/// No zxid records this write, so after a lost reply it goes again only if the node's `aversion` rules it out.
+/// No zxid records this write, so after a lost reply it is retried only if the node's `aversion` rules it out.
+///
+/// ```
+/// use zk_client::{Acl, ErrorCode, Perms};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let server = zk_testserver::TestServer::start().await?;
+/// # let client = zk_client::Client::connect(server.connect_string()).await?;
+/// client.create().for_path("/notice", "read me").await?;
+/// client.set_acl().for_path("/notice", [Acl::anyone(Perms::READ)]).await?;
+/// let refused = client.set_data().for_path("/notice", "changed").await.unwrap_err();
+/// assert_eq!(refused.code(), Some(ErrorCode::NoAuth));
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone)]
 #[must_use = "call for_path to run it"]
 pub struct SetAclBuilder {
@@ -25,6 +39,9 @@ impl Client {
 
     /// Lists the identities that the server knows this connection by. Needs ZooKeeper 3.7.
     ///
+    /// # Errors
+    /// Fails with `Unimplemented` on an older server, or [as any call can](crate#how-calls-fail).
+    ///
     /// # Cancel safety
     /// Dropping the future has no effect.
     pub async fn who_am_i(&self) -> Result<Vec<Identity>> {
@@ -35,6 +52,9 @@ impl Client {
 
     /// Adds credentials, such as `("digest", "user:password")`, to this connection and all later ones.
     /// If the server rejects them, only this call fails.
+    ///
+    /// # Errors
+    /// Fails with `AuthFailed` if the server rejects the credentials, or [as any call can](crate#how-calls-fail).
     ///
     /// # Cancel safety
     /// Credentials that were already sent may still be added.
@@ -53,6 +73,9 @@ impl SetAclBuilder {
     }
 
     /// Replaces the ACL, and returns the node's new stat.
+    ///
+    /// # Errors
+    /// Fails with `NoNode`, `NoAuth`, `BadVersion` or `InvalidAcl`, or [as any call can](crate#how-calls-fail).
     ///
     /// # Cancel safety
     /// A write that was already sent may still be applied.

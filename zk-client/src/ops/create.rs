@@ -11,9 +11,22 @@ use crate::{Client, Created, Error, ErrorKind, IntoData, NodeData, Pending, Prot
 
 /// Creates a node; from [`Client::create`].
 ///
-/// If the reply is lost, the client looks: an ephemeral node of this session is success, and an untouched parent
-/// means that the create goes again. Anything else is an [unknown outcome](Error::is_outcome_unknown), unless
+/// If the reply is lost, the client reads the node back. If it is an ephemeral node of this session, the create
+/// succeeded. If the parent has not changed, the create is retried. Anything else is an [unknown outcome](Error::is_outcome_unknown), unless
 /// [`with_protection`](Self::with_protection) or [`idempotent`](Self::idempotent) lets it assume more.
+///
+/// ```
+/// use zk_client::CreateMode;
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let server = zk_testserver::TestServer::start().await?;
+/// # let client = zk_client::Client::connect(server.connect_string()).await?;
+/// let create = client.create().creating_parents_if_needed().with_mode(CreateMode::PersistentSequential);
+/// let job = create.for_path("/jobs/job-", "spec").await?;
+/// assert_eq!(job.path, "/jobs/job-0000000000");
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone)]
 #[must_use = "call for_path to run it"]
 pub struct CreateBuilder {
@@ -84,7 +97,11 @@ impl CreateBuilder {
         Self { idempotent: true, ..self }
     }
 
-    /// Creates the node. For a sequential node, `path` is what goes before the counter, and may end with `/`.
+    /// Creates the node. For a sequential node, `path` is what goes before the sequence number, and may end with `/`.
+    ///
+    /// # Errors
+    /// Fails with `NodeExists`, with `NoNode` if the parent is missing, with
+    /// [`TooManyEphemerals`](ErrorKind::TooManyEphemerals), or [as any call can](crate#how-calls-fail).
     ///
     /// # Cancel safety
     /// A create that was already sent may still be applied, unless it is [protected](Self::with_protection).
@@ -144,7 +161,7 @@ impl CreateBuilder {
         }
     }
 
-    /// After a lost reply that the zxids do not explain. `None` means that the create goes again.
+    /// After a lost reply that the zxids do not explain. `None` means that the create is retried.
     async fn settle(
         &self,
         call: &mut Call<'_>,

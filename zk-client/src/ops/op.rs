@@ -11,6 +11,19 @@ use crate::{Client, Error, ErrorKind, IntoData, Result};
 
 /// One operation of a [`Transaction`](crate::Transaction) or [`Pipeline`](crate::Pipeline).
 /// An option that does not fit the operation fails the whole before anything is sent.
+///
+/// ```
+/// use zk_client::{CreateMode, Op, OpResult};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let server = zk_testserver::TestServer::start().await?;
+/// # let client = zk_client::Client::connect(server.connect_string()).await?;
+/// let create = Op::create("/worker-", "idle").with_mode(CreateMode::EphemeralSequential);
+/// let results = client.transaction().op(create).commit().await?;
+/// assert!(matches!(&results[0], OpResult::Created { path, .. } if path.starts_with("/worker-")));
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Op {
@@ -35,7 +48,7 @@ enum Action {
 pub enum OpResult {
     /// A node was created.
     Created {
-        /// Its path, with any counter.
+        /// Its path, with any sequence number.
         path: String,
         /// Its stat, which servers before 3.7.2 and 3.8.2 leave out inside a transaction.
         stat: Option<Stat>,

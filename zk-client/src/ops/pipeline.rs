@@ -242,6 +242,10 @@ impl Pipeline {
 
     /// Sends the requests. An error here without an unknown outcome means that none of the writes ran.
     ///
+    /// # Errors
+    /// Fails if a request is not valid, if there are too many, or [as any call can](crate#how-calls-fail). Refusals
+    /// are in the replies.
+    ///
     /// # Cancel safety
     /// Once the first request has been sent, all its writes may still be applied. Watches are removed.
     pub fn send(self) -> Pending<Replies> {
@@ -272,6 +276,9 @@ impl Pipeline {
 
 impl Replies {
     /// Takes one result.
+    ///
+    /// # Errors
+    /// Gives that request's own failure, or an error if the slot is from another pipeline.
     pub fn take<T>(&mut self, slot: Slot<T>) -> Result<T> {
         let answers = self
             .answers

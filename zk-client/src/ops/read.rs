@@ -15,6 +15,19 @@ use crate::{Children, Client, NodeData, Pending, Result, Watch, WatchStream};
 const READS_PER_GROUP: usize = 4096;
 
 /// A read that gives a `T`. It is tried again, within the retry policy, until it is answered.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let server = zk_testserver::TestServer::start().await?;
+/// # let client = zk_client::Client::connect(server.connect_string()).await?;
+/// client.create().for_path("/greeting", "hi").await?;
+/// assert_eq!(client.get_data().for_path("/greeting").await?.data, "hi");
+///
+/// let results = client.get_data().for_paths(["/greeting", "/missing"]).await?;
+/// assert!(results[0].is_ok() && results[1].is_err());
+/// # Ok(()) }
+/// ```
 #[must_use = "call for_path to run it"]
 pub struct ReadBuilder<T> {
     pub(super) client: Client,
@@ -89,6 +102,10 @@ impl<T: Send + 'static> ReadBuilder<T> {
 
     /// Runs the read.
     ///
+    /// # Errors
+    /// Fails with `NoNode` where the read needs the node, with `NoAuth`, or [as any call
+    /// can](crate#how-calls-fail).
+    ///
     /// # Cancel safety
     /// Dropping the future has no effect; any watch that it set is removed.
     pub fn for_path(self, path: impl AsRef<str>) -> Pending<T> {
@@ -103,6 +120,9 @@ impl<T: Send + 'static> ReadBuilder<T> {
 
     /// Runs the read for many paths under one deadline, with a result for each, in order. Unwatched reads of
     /// data and of names share requests. They are no snapshot: other clients' writes can come between them.
+    ///
+    /// # Errors
+    /// The outer error is an outage or a closed client. A refusal fails only its own path.
     ///
     /// # Cancel safety
     /// Dropping the future has no effect; any watches that it set are removed.

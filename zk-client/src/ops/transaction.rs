@@ -8,8 +8,19 @@ use crate::{Client, Error, ErrorKind, IntoData, Op, OpResult, Pending, Result};
 
 /// Writes that are applied all or not at all; from [`Client::transaction`].
 ///
-/// If the reply is lost, it goes again only where a node shows that it was not applied. Otherwise the
+/// If the reply is lost, it is retried only where a node shows that it was not applied. Otherwise the
 /// [outcome is unknown](Error::is_outcome_unknown). All of it must fit in one request.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let server = zk_testserver::TestServer::start().await?;
+/// # let client = zk_client::Client::connect(server.connect_string()).await?;
+/// let failed = client.transaction().create("/order", "new").delete("/missing").commit().await.unwrap_err();
+/// assert_eq!(failed.failed_index(), Some(1));
+/// assert_eq!(client.check_exists().for_path("/order").await?, None);
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone)]
 #[must_use = "call commit to run it"]
 pub struct Transaction {
@@ -86,6 +97,10 @@ impl Transaction {
     }
 
     /// Runs the transaction, and returns a result for each operation. An error names the one that failed.
+    ///
+    /// # Errors
+    /// Fails with the refusal of the first operation that fails, whose position is
+    /// [`failed_index`](Error::failed_index), or [as any call can](crate#how-calls-fail).
     ///
     /// # Cancel safety
     /// A transaction that was already sent may still be applied.

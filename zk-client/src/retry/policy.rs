@@ -12,6 +12,19 @@ use super::exponential;
 /// connection breaks under it, when it has waited the connection timeout for one, or when the server throttles it.
 /// The call's deadline ends it whatever the policy says. No policy makes the client repeat a write that may have
 /// been applied, but finding out takes a retry.
+///
+/// ```
+/// use std::time::Duration;
+/// use zk_client::RetryPolicy;
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let server = zk_testserver::TestServer::start().await?;
+/// # let client = zk_client::Client::connect(server.connect_string()).await?;
+/// let impatient = client.with_retry_policy(RetryPolicy::n_times(2, Duration::from_millis(100)));
+/// impatient.get_children().for_path("/").await?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct RetryPolicy(Rule);
 

@@ -62,6 +62,20 @@ impl WatchEvent {
 /// A one-shot watch: a future of the first change after the read that set it, or of
 /// [`SessionLost`](WatchEvent::SessionLost) or [`Closed`](WatchEvent::Closed). It lasts through reconnects,
 /// which report a change made meanwhile. Dropping it removes the watch.
+///
+/// ```
+/// use zk_client::WatchEvent;
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let server = zk_testserver::TestServer::start().await?;
+/// # let client = zk_client::Client::connect(server.connect_string()).await?;
+/// let (stat, created) = client.check_exists().watched().for_path("/ready").await?;
+/// assert_eq!(stat, None);
+/// client.create().for_path("/ready", "").await?;
+/// assert_eq!(created.await, WatchEvent::Created("/ready".to_owned()));
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 #[must_use = "dropping a watch removes it"]
 pub struct Watch {
@@ -97,6 +111,20 @@ impl Future for Watch {
 ///
 /// An event is in the stream before any reply that shows its change arrives. Up to 65,536 events wait for a
 /// slow reader; beyond that they are replaced by one [`Gap`](WatchEvent::Gap).
+///
+/// ```
+/// use futures::StreamExt;
+/// use zk_client::WatchEvent;
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let server = zk_testserver::TestServer::start().await?;
+/// # let client = zk_client::Client::connect(server.connect_string()).await?;
+/// let mut events = client.watch().recursive().for_path("/").await?;
+/// client.create().for_path("/flag", "on").await?;
+/// assert_eq!(events.next().await, Some(WatchEvent::Created("/flag".to_owned())));
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 #[must_use = "dropping a watch removes it"]
 pub struct WatchStream {

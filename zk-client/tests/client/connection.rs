@@ -72,7 +72,8 @@ async fn a_client_with_no_session_yet_keeps_trying() {
 #[tokio::test]
 async fn a_process_frozen_past_its_timeout_goes_on_in_a_new_session() {
     let fixture = Fixture::start().await;
-    let client = fixture.client_with(|builder| builder.session_timeout(ms(1000)).digest_auth("u", "p")).await;
+    let builder = fixture.builder().runtime(tokio::runtime::Handle::current());
+    let client = builder.session_timeout(ms(1000)).digest_auth("u", "p").connect().await.unwrap();
     let (first, states) = (client.session_id(), client.states());
     // The freeze is the fault: it stops this runtime, and so the client.
     std::thread::sleep(client.session_timeout() + ms(200));
