@@ -11,23 +11,23 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 use zk_client::{Error, path};
 
-use super::folder::{Folder, Order};
 use super::format;
 use super::item_lock::Notice;
+use super::layout::{Layout, Order};
 use crate::steps::REST;
 use crate::{Cache, CacheEvent, Result, Snapshot, Snapshots};
 
 /// How soon a consumer that waits for a due time notices that the wall clock was set.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
-struct View {
+struct Directory {
     cache: Cache,
     wakes: Snapshots,
     seen: Snapshot,
 }
 
-impl View {
-    async fn start(folder: &Folder, root: &str) -> Result<Self> {
+impl Directory {
+    async fn start(folder: &Layout, root: &str) -> Result<Self> {
         let is_item = |path: &str| path::split(path).1.starts_with(format::PREFIX);
         let cache = Cache::builder(&folder.client, root).direct_children().names_only().filter(is_item);
         let cache = cache.start().await?;
@@ -66,9 +66,9 @@ fn is_due((due, _): &Key) -> bool {
 }
 
 pub(super) struct Backlog {
-    folder: Arc<Folder>,
-    items: View,
-    locks: View,
+    folder: Arc<Layout>,
+    items: Directory,
+    locks: Directory,
     notices: mpsc::UnboundedReceiver<Notice>,
     free: BTreeSet<Key>,
     /// Items that were tried, and when to look at them again. A lock that comes and goes between two reads of the
@@ -80,9 +80,10 @@ pub(super) struct Backlog {
 }
 
 impl Backlog {
-    pub(super) async fn start(folder: Arc<Folder>, notices: mpsc::UnboundedReceiver<Notice>) -> Result<Self> {
+    pub(super) async fn start(folder: Arc<Layout>, notices: mpsc::UnboundedReceiver<Notice>) -> Result<Self> {
         let (items, locks) =
-            try_join(View::start(&folder, &folder.items), View::start(&folder, &folder.locks)).await?;
+            try_join(Directory::start(&folder, &folder.items), Directory::start(&folder, &folder.locks))
+                .await?;
         let (free, resting, gone, undecodable) = Default::default();
         Ok(Self { folder, items, locks, notices, free, resting, gone, undecodable })
     }

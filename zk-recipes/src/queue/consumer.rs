@@ -10,10 +10,10 @@ use tokio::time::{sleep, timeout};
 use zk_client::{Bytes, Client, CreateMode, ErrorCode, ErrorKind, NodeData, Op, RecipeExt};
 
 use super::backlog::Backlog;
-use super::delivery::{Claim, Delivery};
-use super::folder::{Folder, Order};
+use super::delivery::{Delivery, LockedNode};
 use super::format;
 use super::item_lock::{ItemLock, Locker};
+use super::layout::{Layout, Order};
 use crate::steps::{REST, failure, is_refusal, outlast_outages, takes_no_children, tolerate};
 use crate::{Error, Result};
 
@@ -44,7 +44,7 @@ pub struct QueueConsumer<T = Bytes> {
 }
 
 impl<T> QueueConsumer<T> {
-    pub(super) async fn start(folder: Folder, decode: Decode<T>) -> Result<Self> {
+    pub(super) async fn start(folder: Layout, decode: Decode<T>) -> Result<Self> {
         folder.ensure(&folder.client.as_one_call()).await?;
         let (client, puts_seen) = (folder.client.for_background(), folder.puts.load(Ordering::Relaxed));
         let folder = Arc::new(folder);
@@ -233,9 +233,9 @@ impl<T> QueueConsumer<T> {
         let items =
             format::decode(&node.data).ok_or_else(|| "it is not in Curator's queue format".to_owned());
         match items.and_then(|items| items.into_iter().map(decode).collect::<Result<Vec<_>, String>>()) {
-            Ok(items) if items.is_empty() => Claim::new(lock, 0).remove().await?,
+            Ok(items) if items.is_empty() => LockedNode::new(lock, 0).remove().await?,
             Ok(items) => {
-                let claim = Arc::new(Claim::new(lock, items.len()));
+                let claim = Arc::new(LockedNode::new(lock, items.len()));
                 unpacked.extend(items.into_iter().map(|(item, raw)| Delivery::new(item, raw, claim.clone())));
             }
             Err(cause) => {

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use zk_client::{Bytes, Client, Error, ErrorCode, Op, RecipeExt, SessionId};
 
-use super::folder::Order;
 use super::format;
 use super::item_lock::ItemLock;
+use super::layout::Order;
 use crate::Result;
 use crate::steps::is_refusal;
 
@@ -21,22 +21,22 @@ use crate::steps::is_refusal;
 pub struct Delivery<T = Bytes> {
     item: T,
     raw: Bytes,
-    claim: Arc<Claim>,
+    claim: Arc<LockedNode>,
 }
 
 /// One locked node.
-pub(super) struct Claim {
+pub(super) struct LockedNode {
     lock: ItemLock,
-    progress: Mutex<Progress>,
+    progress: Mutex<Acknowledgements>,
 }
 
-struct Progress {
+struct Acknowledgements {
     unfinished: usize,
     requeued: Vec<Bytes>,
 }
 
 impl<T> Delivery<T> {
-    pub(super) fn new(item: T, raw: Bytes, claim: Arc<Claim>) -> Self {
+    pub(super) fn new(item: T, raw: Bytes, claim: Arc<LockedNode>) -> Self {
         Self { item, raw, claim }
     }
 
@@ -63,7 +63,7 @@ impl<T> Delivery<T> {
     /// # Cancel safety
     /// If the future is dropped, the item is either removed or delivered again.
     pub fn ack(self) -> impl Future<Output = Result<()>> + Send + use<T> {
-        Claim::finish(self.claim, None)
+        LockedNode::finish(self.claim, None)
     }
 
     /// Moves the item behind all others of its priority, or all that are due by now. Errors are those of
@@ -72,7 +72,7 @@ impl<T> Delivery<T> {
     /// # Cancel safety
     /// If the future is dropped, the item is either moved or stays in its place.
     pub fn requeue(self) -> impl Future<Output = Result<()>> + Send + use<T> {
-        Claim::finish(self.claim, Some(self.raw))
+        LockedNode::finish(self.claim, Some(self.raw))
     }
 
     /// Gives the item back in its place, as dropping does, and waits for that.
@@ -80,13 +80,13 @@ impl<T> Delivery<T> {
     /// # Cancel safety
     /// Releasing goes on in the background if the future is dropped or gives up.
     pub fn release(self) -> impl Future<Output = Result<()>> + Send + use<T> {
-        Claim::let_go(self.claim)
+        LockedNode::let_go(self.claim)
     }
 }
 
-impl Claim {
+impl LockedNode {
     pub(super) fn new(lock: ItemLock, items: usize) -> Self {
-        let progress = Mutex::new(Progress { unfinished: items, requeued: Vec::new() });
+        let progress = Mutex::new(Acknowledgements { unfinished: items, requeued: Vec::new() });
         Self { lock, progress }
     }
 

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use zk_client::{Client, RecipeExt, Result, SessionId, path};
 
-use super::folder::Folder;
+use super::layout::Layout;
 use crate::steps::patient;
 
 /// What a consumer knows about an item before its caches do.
@@ -49,14 +49,14 @@ struct Unlock {
 
 /// Where one consumer's locks come from. Its task ends after the last of them.
 pub(super) struct Locker {
-    pub(super) folder: Arc<Folder>,
+    pub(super) folder: Arc<Layout>,
     reservations: Arc<Reservations>,
     unlocks: mpsc::UnboundedSender<Unlock>,
     notices: mpsc::UnboundedSender<Notice>,
 }
 
 impl Locker {
-    pub(super) fn start(folder: Arc<Folder>) -> (Arc<Self>, mpsc::UnboundedReceiver<Notice>) {
+    pub(super) fn start(folder: Arc<Layout>) -> (Arc<Self>, mpsc::UnboundedReceiver<Notice>) {
         let ((unlocks, mut requests), (notices, heard)) =
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         let client = patient(&folder.client);

@@ -3,9 +3,9 @@
 mod backlog;
 mod consumer;
 mod delivery;
-mod folder;
 mod format;
 mod item_lock;
+mod layout;
 
 use std::convert::Infallible;
 use std::fmt::Display;
@@ -15,7 +15,7 @@ use std::time::{Duration, SystemTime};
 
 pub use consumer::QueueConsumer;
 pub use delivery::Delivery;
-use folder::{Folder, Order};
+use layout::{Layout, Order};
 use zk_client::{Bytes, Client, ErrorKind};
 
 use crate::Result;
@@ -55,13 +55,13 @@ mod order {
 /// Dropping the future of any put leaves it applied once or not at all.
 #[derive(Debug, Clone)]
 pub struct Queue<O> {
-    folder: Folder,
+    folder: Layout,
     order: PhantomData<O>,
 }
 
 impl<O> Queue<O> {
     fn ordered(client: &Client, path: &str, order: Order) -> Result<Self> {
-        let folder = Folder {
+        let folder = Layout {
             client: client.clone(),
             items: checked_path("queue", path)?,
             locks: checked_path("queue", &format!("{path}-locks"))?,

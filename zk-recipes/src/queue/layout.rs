@@ -20,7 +20,7 @@ pub(super) enum Order {
 }
 
 #[derive(Debug, Clone)]
-pub(super) struct Folder {
+pub(super) struct Layout {
     pub(super) client: Client,
     pub(super) items: ZkPath,
     pub(super) locks: ZkPath,
@@ -32,7 +32,7 @@ pub(super) struct Folder {
     pub(super) puts: Arc<AtomicU64>,
 }
 
-impl Folder {
+impl Layout {
     pub(super) fn item_path(&self, name: &str) -> String {
         path::child(&self.items, name)
     }
