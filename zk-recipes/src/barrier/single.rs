@@ -2,14 +2,29 @@
 
 use std::time::Duration;
 
-use tokio::time::timeout;
 use zk_client::{Client, ErrorCode, ErrorKind, Op, RecipeExt, WatchEvent, ZkPath, path};
 
-use crate::Result;
+use crate::error::Result;
 use crate::receipt::commit_once;
 use crate::steps::{checked_path, ensure_parents, is_refusal, patient, tolerate};
 
-/// Holds back all who wait on it until somebody removes it. It outlives the session that set it.
+/// A barrier that holds back all who wait on it until somebody removes it.
+///
+/// It is a persistent node, so it outlives the session that set it.
+///
+/// ```
+/// use zk_recipes::DistributedBarrier;
+///
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let server = zk_testserver::TestServer::start().await?;
+/// # let client = zk_client::Client::connect(server.connect_string()).await?;
+/// let gate = DistributedBarrier::new(&client, "/gates/migration")?;
+/// gate.set().await?;
+/// assert!(gate.is_set().await?);
+/// // The wait ends when the barrier is removed, usually by another process.
+/// tokio::try_join!(gate.wait(), gate.remove())?;
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone)]
 pub struct DistributedBarrier {
     client: Client,
@@ -17,12 +32,20 @@ pub struct DistributedBarrier {
 }
 
 impl DistributedBarrier {
-    /// The barrier at `path`. Nothing is sent.
+    /// Makes a handle on the barrier at `path`. Nothing is sent.
+    ///
+    /// # Errors
+    /// Fails if the path is invalid.
     pub fn new(client: &Client, path: impl AsRef<str>) -> Result<Self> {
         Ok(Self { client: client.clone(), path: checked_path("barrier", path.as_ref())? })
     }
 
-    /// Puts the barrier up, unless it is. A lost reply never puts it up again after somebody has removed it.
+    /// Puts the barrier up, unless it is up already. A lost reply never puts it up again after somebody has removed
+    /// it.
+    ///
+    /// # Errors
+    /// Fails if the server refuses the node, or if an outage outlasts the client's deadline or retries. The barrier
+    /// was then not set, unless [the outcome is unknown](crate::Error::is_outcome_unknown).
     ///
     /// # Cancel safety
     /// If the future is dropped, the barrier may still go up.
@@ -43,20 +66,26 @@ impl DistributedBarrier {
 
     /// Takes the barrier down, if it is up. A lost reply never takes down one that was set afterwards.
     ///
+    /// # Errors
+    /// Fails if the server refuses the delete. It also fails if an outage outlasts the client's deadline or retries,
+    /// but the removal then goes on in the background until the client closes.
+    ///
     /// # Cancel safety
-    /// Once polled, the removal goes on in the background, also after a timeout.
+    /// Once the future has been polled, the removal goes on in the background.
     #[doc(alias = "removeBarrier")]
     pub async fn remove(&self) -> Result<()> {
-        let client = self.client.as_one_call();
-        // The delete looks first, and must not miss the barrier on a server that lags.
-        client.sync().for_path(&self.path).await?;
-        match client.delete().guaranteed().for_path(&self.path).await {
+        // Nothing may be awaited before the delete, or an outage would end the call before the delete is queued.
+        // It syncs by itself, so it finds the barrier on a server that lags.
+        match self.client.delete().guaranteed().for_path(&self.path).await {
             Err(error) if *error.kind() == ErrorKind::Superseded => Ok(()),
             result => Ok(result?),
         }
     }
 
-    /// Whether the barrier is up.
+    /// Returns whether the barrier is up, counting every change that was made before the call.
+    ///
+    /// # Errors
+    /// Fails if the node may not be read, or if an outage outlasts the client's deadline or retries.
     ///
     /// # Cancel safety
     /// Dropping the future has no effect.
@@ -66,7 +95,11 @@ impl DistributedBarrier {
         Ok(client.check_exists().for_path(&self.path).await?.is_some())
     }
 
-    /// Waits, through outages and new sessions, until the barrier is down or has been since the call.
+    /// Waits, through outages and new sessions, until the barrier is down. It also returns if the barrier
+    /// was removed and set again meanwhile.
+    ///
+    /// # Errors
+    /// Fails if the node may not be read, or if the client closes.
     ///
     /// # Cancel safety
     /// Dropping the future removes its watch.
@@ -75,11 +108,11 @@ impl DistributedBarrier {
         let client = patient(&self.client);
         // A server that lags would let us pass a barrier that is already up.
         client.sync().for_path(&self.path).await?;
-        let mut raised_at = None;
+        let mut first_czxid = None;
         loop {
             let read = client.get_data().watched().for_path(&self.path).await;
             let Some((node, watch)) = tolerate(read, ErrorCode::NoNode)? else { return Ok(()) };
-            if *raised_at.get_or_insert(node.stat.czxid) != node.stat.czxid
+            if *first_czxid.get_or_insert(node.stat.czxid) != node.stat.czxid
                 || matches!(watch.await, WatchEvent::Deleted(_))
             {
                 return Ok(());
@@ -87,11 +120,14 @@ impl DistributedBarrier {
         }
     }
 
-    /// Like [`wait`](Self::wait), but gives `false` once `limit` has passed.
+    /// Like [`wait`](Self::wait), but returns `false` once `limit` has passed.
+    ///
+    /// # Errors
+    /// As for [`wait`](Self::wait).
     ///
     /// # Cancel safety
     /// Dropping the future removes its watch.
     pub async fn wait_timeout(&self, limit: Duration) -> Result<bool> {
-        Ok(timeout(limit, self.wait()).await.ok().transpose()?.is_some())
+        Ok(self.client.timeout(limit, self.wait()).await.ok().transpose()?.is_some())
     }
 }

@@ -97,3 +97,29 @@ async fn a_wait_that_starts_in_an_outage_outlasts_it_and_ends_with_the_client() 
     let (waited, ()) = tokio::join!(soon(gate.wait()), client.close());
     assert!(waited.unwrap_err().client_error().unwrap().is_closed());
 }
+
+#[tokio::test]
+async fn a_removal_that_times_out_in_an_outage_is_carried_out_afterwards() {
+    let fixture = Fixture::start().await;
+    let (client, proxy) = fixture.proxied_client().await;
+    let theirs = barrier(&fixture.client().await);
+    theirs.set().await.unwrap();
+    proxy.refuse();
+    assert!(barrier(&client.with_timeout(A_MOMENT)).remove().await.is_err());
+    assert!(theirs.is_set().await.unwrap());
+    proxy.heal();
+    soon(theirs.wait()).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cancelled_set_leaves_no_container_that_is_never_swept() {
+    let fixture = Fixture::in_memory().await;
+    let client = fixture.client().await;
+    let gate = barrier(&client);
+    let check = async || {
+        tokio::time::sleep(A_MOMENT).await;
+        gate.remove().await.unwrap();
+        eventually("the sweep", async || stat(&client, "/gates").await.is_none()).await;
+    };
+    cancel_everywhere(async || gate.set().await.unwrap(), check).await;
+}

@@ -2,7 +2,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use futures::future::{join, join_all};
 use tokio::task::JoinHandle;
-use zk_client::ErrorCode;
+use zk_client::{Acl, ErrorCode, Perms};
 use zk_recipes::{BarrierMember, DistributedDoubleBarrier};
 
 use super::*;
@@ -213,4 +213,103 @@ async fn rounds_hold_through_uneven_links_and_cuts() {
     };
     join_all(clients.iter().zip(0..).map(work)).await;
     assert_deserted(&fixture, &clients[0].0).await;
+}
+
+/// Returns the most requests that one member made to enter, and the mean of those to leave.
+async fn cost_of_a_round(size: usize, gap: Duration) -> (u64, u64) {
+    let fixture = Fixture::in_memory().await;
+    write(&fixture.client().await, "/phase/ready", b"").await;
+    let clients = join_all((0..size).map(|_| fixture.proxied_client())).await;
+    let take_requests = || {
+        let requests: Vec<_> =
+            clients.iter().map(|(_, proxy)| proxy.traffic().requests_without_pings()).collect();
+        for (_, proxy) in &clients {
+            proxy.clear_log();
+        }
+        requests
+    };
+    let members = join_all(clients.iter().zip(0..).map(async |((client, proxy), turn)| {
+        proxy.delay(Duration::from_millis(1));
+        tokio::time::sleep(gap * turn).await;
+        barrier(client, size).enter().await.unwrap()
+    }));
+    let members = soon(members).await;
+    let to_enter = take_requests().into_iter().max().unwrap();
+    let left = join_all(members.into_iter().zip(0..).map(async |(member, turn)| {
+        tokio::time::sleep(gap * turn).await;
+        member.leave().await.unwrap();
+    }));
+    soon(left).await;
+    (to_enter, take_requests().into_iter().sum::<u64>() / size as u64)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_round_after_a_crash_costs_each_member_the_same_whatever_their_number() {
+    for size in [50, 200] {
+        for gap in [Duration::ZERO, Duration::from_millis(1), A_MOMENT] {
+            let (to_enter, to_leave) = cost_of_a_round(size, gap).await;
+            println!("{size} members, {gap:?} apart: {to_enter} requests to enter, {to_leave} to leave");
+            assert!(to_enter <= 20 && to_leave <= 20, "{size}, {gap:?} apart: {to_enter} and {to_leave}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_java_member_that_passed_a_left_over_ready_completes_the_group() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    write(&client, "/phase/ready", b"").await;
+    let first = first_of_two(&fixture, &client).await;
+    await_watch(&fixture, "/phase").await;
+    // Curator reads `ready` and then creates its node. If it saw `ready`, it does not count the members.
+    write(&client, "/phase/java", b"").await;
+    drop(soon(first).await.unwrap());
+}
+
+#[tokio::test]
+async fn a_lost_reply_to_the_removal_of_ready_spares_the_next_round() {
+    let fixture = Fixture::start().await;
+    let (client, proxy) = fixture.proxied_client().await;
+    let other = fixture.client().await;
+    // This member has the lowest name, and will go without removing `ready`, as a crashed one does.
+    write(&other, "/phase/0", b"").await;
+    let member = soon(barrier(&client, 2).enter()).await.unwrap();
+    let leave = async {
+        let crash = async {
+            await_watch(&fixture, "/phase/0").await;
+            other.delete().for_path("/phase/0").await.unwrap();
+        };
+        join(member.leave(), crash).await.0
+    };
+    let mut next_round = Vec::new();
+    let meanwhile = async {
+        for _ in 0..2 {
+            next_round.push(barrier(&other, 1).enter().await.unwrap());
+        }
+    };
+    let removal = Match::delete().path(fixture.server_path("/phase/ready"));
+    interrupted(&proxy, (Lose::Reply, removal), leave, meanwhile).await.unwrap();
+    assert!(stat(&other, "/phase/ready").await.is_some());
+}
+
+#[tokio::test]
+async fn a_directory_that_denies_deletes_takes_no_members() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    let acl = [Acl::anyone(Perms::READ | Perms::CREATE)];
+    client.create().with_acl(acl).for_path("/phase", "").await.unwrap();
+    let refused = barrier(&client, 2).enter_timeout(A_MOMENT * 50).await.unwrap_err();
+    assert_eq!(refused.code(), Some(ErrorCode::NoAuth));
+    assert_deserted(&fixture, &client).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cancelled_entry_leaves_no_container_that_is_never_swept() {
+    let fixture = Fixture::in_memory().await;
+    let client = fixture.client().await;
+    let check = async || {
+        tokio::time::sleep(A_MOMENT).await;
+        eventually("the sweep", async || stat(&client, "/phase").await.is_none()).await;
+    };
+    cancel_everywhere(async || barrier(&client, 1).enter().await.unwrap(), check).await;
 }
