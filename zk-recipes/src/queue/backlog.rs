@@ -1,204 +1,190 @@
-//! Which items a consumer may try next, worked out from its caches of the items and the locks.
+//! Which items are free, in order, worked out from the names of the items and of the locks.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
-use futures::future::{OptionFuture, try_join};
-use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep_until};
-use zk_client::{Error, path};
+use futures::FutureExt;
+use futures::future::{BoxFuture, OptionFuture, try_join};
+use zk_client::{Children, Client, Error, ErrorCode, RecipeExt, Result};
 
-use super::format;
-use super::item_lock::Notice;
-use super::layout::{Layout, Order};
-use crate::steps::REST;
-use crate::{Cache, CacheEvent, Result, Snapshot, Snapshots};
+use super::directory::{Directory, wait_for_recheck};
+use super::layout::{Layout, Order, Position};
+use crate::cache::{REQUEST_COST, RecheckBudget};
+use crate::steps::is_refusal;
+use crate::telemetry::warn_limited;
 
 /// How soon a consumer that waits for a due time notices that the wall clock was set.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
-struct Directory {
-    cache: Cache,
-    wakes: Snapshots,
-    seen: Snapshot,
+/// An item that this consumer could not read or decode.
+struct SetAside {
+    error: Error,
+    /// The `mzxid` of the data that could not be decoded; `None` if the item could not be read.
+    mzxid: Option<i64>,
 }
 
-impl Directory {
-    async fn start(folder: &Layout, root: &str) -> Result<Self> {
-        let is_item = |path: &str| path::split(path).1.starts_with(format::PREFIX);
-        let cache = Cache::builder(&folder.client, root).direct_children().names_only().filter(is_item);
-        let cache = cache.start().await?;
-        Ok(Self { wakes: cache.snapshots(), seen: Snapshot::default(), cache })
-    }
-
-    /// The names that came or went, and whether each went.
-    fn advance(&mut self) -> Vec<(String, bool)> {
-        let older = std::mem::replace(&mut self.seen, self.cache.snapshot());
-        let changes = self.seen.changes_since(&older).into_iter();
-        let below_root = changes.filter(|event| event.path() != Some(self.cache.root()));
-        let named = below_root.filter_map(|event| match event {
-            CacheEvent::Created(node) | CacheEvent::Changed { new: node, .. } => {
-                Some((node.name().to_owned(), false))
-            }
-            CacheEvent::Deleted(node) => Some((node.name().to_owned(), true)),
-            _ => None,
-        });
-        named.collect()
-    }
-
-    /// Fails once the cache has stopped.
-    async fn changed(&mut self) -> Result<()> {
-        match self.wakes.next().await {
-            Some(_) => Ok(()),
-            None => self.cache.wait_until(|_| false).await.map(drop),
-        }
-    }
-}
-
-/// An item's due time and name, by which items are ordered.
-pub(super) type Key = (u64, String);
-
-fn is_due((due, _): &Key) -> bool {
-    *due == 0 || *due <= format::now()
-}
+/// What a recheck read of each item that is set aside.
+type Rechecked = Vec<(String, Result<Children>)>;
 
 pub(super) struct Backlog {
-    folder: Arc<Layout>,
+    /// Waits out outages.
+    client: Client,
+    layout: Arc<Layout>,
     items: Directory,
     locks: Directory,
-    notices: mpsc::UnboundedReceiver<Notice>,
-    free: BTreeSet<Key>,
-    /// Items that were tried, and when to look at them again. A lock that comes and goes between two reads of the
-    /// cache causes no event.
-    resting: VecDeque<(Instant, String)>,
-    /// Items that are known to be gone, though the cache still has them.
-    gone: HashSet<String>,
-    undecodable: BTreeMap<String, Error>,
+    /// The items that have no lock and are not set aside, whether or not they are due.
+    free: BTreeSet<Position>,
+    /// The first position that was not due at the last [`catch_up`](Self::catch_up).
+    not_due: Position,
+    set_aside: BTreeMap<String, SetAside>,
+    /// Finds what no event reports about the items that are set aside: a new ACL, or a write during an outage.
+    recheck: Option<BoxFuture<'static, Rechecked>>,
 }
 
 impl Backlog {
-    pub(super) async fn start(folder: Arc<Layout>, notices: mpsc::UnboundedReceiver<Notice>) -> Result<Self> {
+    /// Watches both directories. The backlog is empty until the first [`catch_up`](Self::catch_up).
+    pub(super) async fn watch(client: &Client, layout: Arc<Layout>) -> Result<Self> {
         let (items, locks) =
-            try_join(Directory::start(&folder, &folder.items), Directory::start(&folder, &folder.locks))
+            try_join(Directory::watch(client, &layout.items), Directory::watch(client, &layout.locks))
                 .await?;
-        let (free, resting, gone, undecodable) = Default::default();
-        Ok(Self { folder, items, locks, notices, free, resting, gone, undecodable })
+        Ok(Self {
+            client: client.clone(),
+            layout,
+            items,
+            locks,
+            free: BTreeSet::new(),
+            not_due: Position { rank: u64::MAX, name: String::new() },
+            set_aside: BTreeMap::new(),
+            recheck: None,
+        })
     }
 
-    pub(super) async fn sync(&mut self) -> Result<()> {
-        try_join(self.items.cache.sync(), self.locks.cache.sync()).await?;
-        // The caches now know what came of each earlier try.
-        let now = Instant::now();
-        self.resting.iter_mut().for_each(|(until, _)| *until = now);
+    /// Returns the free items that are due, in order.
+    pub(super) fn due_items(&self) -> impl DoubleEndedIterator<Item = &Position> {
+        self.free.range(..&self.not_due)
+    }
+
+    /// Returns the free items that are due, from `start` on. In a priority queue they end with its priority.
+    pub(super) fn due_items_from<'a>(&'a self, start: &'a Position) -> impl Iterator<Item = &'a Position> {
+        let is_one_priority = self.layout.order == Order::Priority;
+        let items = self.free.range((Bound::Included(start), Bound::Unbounded));
+        items.take_while(move |item| **item < self.not_due && (!is_one_priority || item.rank == start.rank))
+    }
+
+    pub(super) fn is_free(&self, item: &Position) -> bool {
+        self.free.contains(item)
+    }
+
+    /// Records that a try found the item locked. There is no event for a lock that this client may not read.
+    pub(super) fn note_locked(&mut self, name: &str) {
+        self.locks.set_present(name, true);
+    }
+
+    /// Records that a try found the item gone.
+    pub(super) fn note_gone(&mut self, name: &str) {
+        self.items.set_present(name, false);
+    }
+
+    /// Passes over an item until it changes. `mzxid` is that of its data, if it could be read.
+    pub(super) fn set_aside(&mut self, name: &str, error: Error, mzxid: Option<i64>) {
+        let cause = error.clone();
+        warn_limited!(&self.client, "a queue keeps an item that this consumer cannot read", error = %cause);
+        self.set_aside.insert(name.to_owned(), SetAside { error, mzxid });
+        self.review(name.to_owned());
+    }
+
+    /// Returns the error of each item that is set aside and still in the queue.
+    pub(super) fn set_aside_errors(&mut self) -> Vec<Error> {
+        // After a close the last known names are the best answer.
+        let _ = self.items.apply_waiting_events();
+        let kept = self.set_aside.iter().filter(|(name, _)| self.items.contains(name));
+        kept.map(|(_, item)| item.error.clone()).collect()
+    }
+
+    /// Takes in what has happened since the last call. Dropping the future loses nothing.
+    pub(super) async fn catch_up(&mut self) -> Result<()> {
+        // An acknowledgement deletes the item before its lock. In this order we never see the item without the lock.
+        self.locks.catch_up().await?;
+        self.items.catch_up().await?;
+        if let Some(rechecked) = self.recheck.as_mut().and_then(FutureExt::now_or_never) {
+            self.apply_recheck(rechecked);
+        }
+        for name in self.items.take_changes() {
+            // Somebody may have repaired the item.
+            self.set_aside.remove(&name);
+            self.review(name);
+        }
+        for name in self.locks.take_changes() {
+            self.review(name);
+        }
+        if self.recheck.is_none() && !self.set_aside.is_empty() {
+            self.recheck = Some(self.recheck_later());
+        }
+        if self.layout.order == Order::DueTime {
+            self.not_due.rank = self.layout.now_millis().saturating_add(1);
+        }
         Ok(())
     }
 
-    pub(super) fn has_due_item(&self) -> bool {
-        self.free.first().is_some_and(is_due)
-    }
-
-    /// The start of one of the first `batches` batches, among the items that are due and have the best priority.
-    pub(super) fn draw(&self, batches: usize, batch_size: usize, random: u64) -> Option<Key> {
-        let priority = |key| (self.folder.order == Order::Priority).then(|| format::without_counter(key));
-        let best = priority(&self.free.first()?.1);
-        let starts = self.free.iter().step_by(batch_size).take(batches);
-        let starts: Vec<_> = starts.take_while(|key| is_due(key) && priority(&key.1) == best).collect();
-        let drawn = random.checked_rem(u64::try_from(starts.len()).ok()?)?;
-        starts.get(usize::try_from(drawn).ok()?).map(|key| (*key).clone())
-    }
-
-    /// The first item, from `start` on, that is due and seems free. Unless it is locked or gone by then, it is
-    /// offered again shortly.
-    pub(super) fn pop(&mut self, start: Option<&Key>) -> Option<(String, i64)> {
-        let start = start.map_or(Bound::Unbounded, Bound::Included);
-        let key = self.free.range((start, Bound::Unbounded)).next().filter(|key| is_due(key))?.clone();
-        let (_, name) = self.free.take(&key)?;
-        self.resting.push_back((Instant::now() + REST, name.clone()));
-        self.created_at(&name).map(|czxid| (name, czxid))
-    }
-
-    pub(super) fn set_aside(&mut self, name: &str, error: Error) {
-        tracing::warn!(%error, "a queue keeps an item that this consumer cannot read");
-        self.undecodable.insert(name.to_owned(), error);
-    }
-
-    pub(super) fn undecodable(&self) -> Vec<Error> {
-        let snapshot = self.items.cache.snapshot();
-        let kept =
-            self.undecodable.iter().filter(|(name, _)| snapshot.get(self.folder.item_path(name)).is_some());
-        kept.map(|(_, error)| error).chain(snapshot.unreadable().map(|(_, error)| error)).cloned().collect()
-    }
-
-    /// Takes in what has happened since the last time.
-    pub(super) fn update(&mut self) {
-        let (items, locks) = (self.items.advance(), self.locks.advance());
-        for (name, went) in items {
-            if went {
-                self.gone.remove(&name);
-            }
-            // Somebody may have repaired it.
-            self.undecodable.remove(&name);
-            self.review(name, false);
-        }
-        for (name, _) in locks {
-            self.review(name, false);
-        }
-        let now = Instant::now();
-        while self.resting.front().is_some_and(|(until, _)| *until <= now) {
-            if let Some((_, name)) = self.resting.pop_front() {
-                self.review(name, false);
-            }
-        }
-        while let Ok(notice) = self.notices.try_recv() {
-            self.note(notice);
-        }
-    }
-
-    /// Waits until an [`update`](Self::update) may free an item. Dropping the future loses nothing.
+    /// Waits until a [`catch_up`](Self::catch_up) may free an item. Dropping the future loses nothing.
     pub(super) async fn changed(&mut self) -> Result<()> {
-        let until_due = |(due, _): &Key| Duration::from_millis(due.saturating_sub(format::now()));
-        let due = self.free.first().map(|first| Instant::now() + until_due(first).min(LONGEST_SLEEP));
-        let wake = due.into_iter().chain(self.resting.front().map(|(until, _)| *until)).min();
-        let timer = OptionFuture::from(wake.map(sleep_until));
+        let next_due = self.free.range(&self.not_due..).next().map(|item| {
+            let left = Duration::from_millis(item.rank.saturating_sub(self.layout.now_millis()));
+            self.client.sleep(left.min(LONGEST_SLEEP))
+        });
         tokio::select! {
             biased;
-            changed = self.items.changed() => changed?,
             changed = self.locks.changed() => changed?,
-            Some(notice) = self.notices.recv() => self.note(notice),
-            Some(()) = timer => {}
+            changed = self.items.changed() => changed?,
+            Some(rechecked) = OptionFuture::from(self.recheck.as_mut()) => self.apply_recheck(rechecked),
+            Some(()) = OptionFuture::from(next_due) => {}
         }
         Ok(())
     }
 
-    fn note(&mut self, notice: Notice) {
-        match notice {
-            // The cache may still show our lock, and the item must keep its place.
-            Notice::Unlocked(name) => self.review(name, true),
-            Notice::Gone { name, czxid } if self.created_at(&name) == Some(czxid) => {
-                self.gone.insert(name.clone());
-                self.review(name, false);
-            }
-            Notice::Gone { .. } => {}
+    /// Decides again whether the item is free.
+    fn review(&mut self, name: String) {
+        let is_free = self.items.contains(&name)
+            && self.layout.is_item(&name)
+            && !self.locks.contains(&name)
+            && !self.set_aside.contains_key(&name);
+        let position = Position { rank: self.layout.order.rank(&name), name };
+        if is_free {
+            self.free.insert(position);
+        } else {
+            self.free.remove(&position);
         }
     }
 
-    fn created_at(&self, name: &str) -> Option<i64> {
-        self.items.seen.get(self.folder.item_path(name)).map(|node| node.stat.czxid)
+    fn recheck_later(&self) -> BoxFuture<'static, Rechecked> {
+        let client = self.client.clone();
+        let budget = RecheckBudget::of(&client);
+        let names: Vec<_> = self.set_aside.keys().cloned().collect();
+        let paths: Vec<_> = names.iter().map(|name| self.layout.item_path(name)).collect();
+        Box::pin(async move {
+            wait_for_recheck(&client, &budget, paths.iter().map(|path| REQUEST_COST + path.len()).sum())
+                .await;
+            // A listing brings no data, and unlike `check_exists` it needs the permission to read on every server.
+            let results = client.get_children().with_stat().for_paths(paths).await;
+            names.into_iter().zip(results.unwrap_or_default()).collect()
+        })
     }
 
-    fn review(&mut self, name: String, is_unlocked: bool) {
-        let is_free = self.created_at(&name).is_some()
-            && !self.gone.contains(&name)
-            && !self.undecodable.contains_key(&name)
-            && (is_unlocked || self.locks.seen.get(self.folder.lock_path(&name)).is_none());
-        let key = (if self.folder.order == Order::DueTime { format::due(&name) } else { 0 }, name);
-        if is_free {
-            self.free.insert(key);
-        } else {
-            self.free.remove(&key);
+    fn apply_recheck(&mut self, rechecked: Rechecked) {
+        self.recheck = None;
+        for (name, result) in rechecked {
+            let Some(item) = self.set_aside.get(&name) else { continue };
+            let has_changed = match (result, item.mzxid) {
+                (Ok(children), Some(mzxid)) => children.stat.mzxid != mzxid,
+                (Ok(_), None) => is_refusal(&item.error, ErrorCode::NoAuth),
+                (Err(error), _) => is_refusal(&error, ErrorCode::NoNode),
+            };
+            if has_changed {
+                self.set_aside.remove(&name);
+                self.review(name);
+            }
         }
     }
 }

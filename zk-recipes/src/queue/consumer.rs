@@ -1,246 +1,388 @@
-//! Taking items: lock and read in one round trip.
+//! Taking items: choosing among the free ones, trying them, and waiting for more.
 
 use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use tokio::time::{sleep, timeout};
-use zk_client::{Bytes, Client, CreateMode, ErrorCode, ErrorKind, NodeData, Op, RecipeExt};
+use futures::future::{OptionFuture, join_all};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use zk_client::{Bytes, Client, ErrorCode, ErrorKind, NodeData, RecipeExt, SessionId};
 
+use super::acquire::{Outcome, try_lock};
 use super::backlog::Backlog;
-use super::delivery::{Delivery, LockedNode};
+use super::contention::{self, Contention};
+use super::delivery::{Delivery, LockedItem, LockedNode};
 use super::format;
 use super::item_lock::{ItemLock, Locker};
-use super::layout::{Layout, Order};
-use crate::steps::{REST, failure, is_refusal, outlast_outages, takes_no_children, tolerate};
-use crate::{Error, Result};
+use super::layout::{Layout, Position};
+use crate::error::{Error, Result};
+use crate::steps::{failure, is_refusal, patient};
 
 /// The most nodes that one call locks.
 const MAX_BATCH: usize = 1024;
 
-/// Among how many items a consumer draws when it is first beaten with fresh caches, and at the most.
-const FIRST_SPREAD: usize = 16;
-const WIDEST_SPREAD: usize = 1024;
-
-/// Keeps a server that throttles from being asked again at once.
-const RETRY_PAUSE: Duration = Duration::from_millis(10);
-
 type Decode<T> = Box<dyn Fn(&Bytes) -> Result<T, String> + Send + Sync>;
 
-/// Takes items from a [`Queue`](crate::Queue), and can have any number of them under way.
+/// Takes items from a [`Queue`](crate::Queue), and can hold any number of them at once.
 ///
-/// It keeps the names of all items in memory, and locks an item only when asked for one.
+/// It keeps the names of all items in memory, and locks an item only when it is asked for one.
+///
+/// ```
+/// use zk_recipes::{Delivery, DistributedQueue};
+///
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let server = zk_testserver::TestServer::start().await?;
+/// # let client = zk_client::Client::connect(server.connect_string()).await?;
+/// let queue = DistributedQueue::new(&client, "/numbers")?;
+/// queue.put_all(["1", "2", "3"]).await?;
+///
+/// let mut consumer = queue.consumer_with(|item| String::from_utf8_lossy(item).parse::<u32>()).await?;
+/// let batch = consumer.take_up_to(100).await?;
+/// assert_eq!(batch.iter().map(Delivery::item).sum::<u32>(), 6);
+/// futures::future::try_join_all(batch.into_iter().map(Delivery::ack)).await?;
+/// # Ok(()) }
+/// ```
 pub struct QueueConsumer<T = Bytes> {
-    /// Free of the caller's deadline, since a consumer outlasts outages.
+    /// Waits out outages, whatever the caller's deadline.
     client: Client,
+    layout: Arc<Layout>,
     locker: Arc<Locker>,
-    backlog: Backlog,
+    /// The mutex is for [`undecodable`](Self::undecodable), which has no `&mut self`.
+    backlog: Mutex<Backlog>,
+    contention: Contention,
     decode: Decode<T>,
-    /// Locked, but not yet handed out: the further items of a node that has several.
-    locked: VecDeque<Delivery<T>>,
-    puts_seen: u64,
+    /// Items that are locked but not yet handed out, in order: the further items of nodes that have several.
+    locked: VecDeque<LockedItem<T>>,
+}
+
+/// What came of one try for a batch of items.
+struct BatchResult<T> {
+    won: Vec<LockedItem<T>>,
+    has_lost_to_rival: bool,
 }
 
 impl<T> QueueConsumer<T> {
-    pub(super) async fn start(folder: Layout, decode: Decode<T>) -> Result<Self> {
-        folder.ensure(&folder.client.as_one_call()).await?;
-        let (client, puts_seen) = (folder.client.for_background(), folder.puts.load(Ordering::Relaxed));
-        let folder = Arc::new(folder);
-        let (locker, notices) = Locker::start(folder.clone());
-        let backlog = Backlog::start(folder, notices).await?;
-        Ok(Self { client, locker, backlog, decode, locked: VecDeque::new(), puts_seen })
+    pub(super) async fn start(layout: Layout, decode: Decode<T>) -> Result<Self> {
+        let layout = Arc::new(layout);
+        let client = patient(&layout.client);
+        let call = layout.client.as_one_call();
+        layout.ensure_directories(&call).await?;
+        let load = async {
+            let sent_at = client.now();
+            let mut backlog = Backlog::watch(&client, layout.clone()).await?;
+            let round_trip = client.now().saturating_duration_since(sent_at);
+            backlog.catch_up().await?;
+            Ok::<_, Error>((backlog, round_trip))
+        };
+        let (backlog, round_trip) = call.wait_for("consumer", &layout.items, load).await??;
+        Ok(Self {
+            client,
+            locker: Locker::new(layout.clone()),
+            layout,
+            backlog: Mutex::new(backlog),
+            contention: Contention::new(round_trip),
+            decode,
+            locked: VecDeque::new(),
+        })
     }
 
     /// Waits for the next item, through outages and new sessions.
     ///
+    /// # Errors
+    /// Fails if the client closes, or if the item's lock is refused: by an ACL that does not let it be created and
+    /// deleted, by a quota, or by the session's [budget of ephemeral nodes](ErrorKind::TooManyEphemerals). The item
+    /// stays in the queue, and the consumer can be used again.
+    ///
     /// # Cancel safety
-    /// Dropping the future loses no item: one that it had locked is released.
+    /// Dropping the future loses no item. One that it had locked is released.
     pub async fn take(&mut self) -> Result<Delivery<T>> {
+        self.take_one(None).await
+    }
+
+    /// Like [`take`](Self::take), but returns `None` once `limit` has passed.
+    ///
+    /// # Errors
+    /// As for [`take`](Self::take).
+    ///
+    /// # Cancel safety
+    /// As for [`take`](Self::take).
+    pub async fn take_timeout(&mut self, limit: Duration) -> Result<Option<Delivery<T>>> {
+        let client = self.client.clone();
+        let deadline = client.now().checked_add(limit);
+        client.timeout(limit, self.take_one(deadline)).await.ok().transpose()
+    }
+
+    /// Waits for an item, and takes as many more as are free, in order, in the same round trip.
+    ///
+    /// One call locks at most 1,024 nodes. It returns fewer items if rivals take some of them, or if the lock of a
+    /// later one is refused.
+    ///
+    /// # Errors
+    /// As for [`take`](Self::take).
+    ///
+    /// # Cancel safety
+    /// As for [`take`](Self::take).
+    pub async fn take_up_to(&mut self, most: usize) -> Result<Vec<Delivery<T>>> {
+        if most == 0 {
+            return Ok(Vec::new());
+        }
+        self.wait_and_take(most, None).await
+    }
+
+    /// Takes an item if one is free, counting all that were put before the call.
+    ///
+    /// # Errors
+    /// As for [`take`](Self::take), and also if an outage outlasts the client's deadline or retries.
+    ///
+    /// # Cancel safety
+    /// As for [`take`](Self::take).
+    pub async fn try_take(&mut self) -> Result<Option<Delivery<T>>> {
+        let layout = self.layout.clone();
+        let attempt = async {
+            if let Some(delivery) = self.take_free(1, false).await?.pop() {
+                return Ok(Some(delivery));
+            }
+            self.client.sync().for_path(&layout.items).await?;
+            Ok(self.take_free(1, true).await?.pop())
+        };
+        layout.client.wait_for("take", &layout.items, attempt).await?
+    }
+
+    /// Returns an error, with the path and the cause, for each item that this consumer has tried but could not read
+    /// or decode, and that is still in the queue.
+    ///
+    /// Such items are also logged. The consumer tries one again when its data or its ACL changes.
+    pub fn undecodable(&self) -> Vec<Error> {
+        self.backlog.lock().set_aside_errors().into_iter().map(Error::from).collect()
+    }
+
+    async fn take_one(&mut self, deadline: Option<Instant>) -> Result<Delivery<T>> {
         loop {
-            if let Some(delivery) = self.take_up_to(1).await?.pop() {
+            if let Some(delivery) = self.wait_and_take(1, deadline).await?.pop() {
                 return Ok(delivery);
             }
         }
     }
 
-    /// Like [`take`](Self::take), but gives `None` once `limit` has passed.
-    ///
-    /// # Cancel safety
-    /// As for [`take`](Self::take).
-    pub async fn take_timeout(&mut self, limit: Duration) -> Result<Option<Delivery<T>>> {
-        timeout(limit, self.take()).await.ok().transpose()
-    }
-
-    /// Waits for an item, and takes as many more as are free, in order, in the same round trip.
-    /// One call locks at most 1,024 nodes.
-    ///
-    /// # Cancel safety
-    /// As for [`take`](Self::take).
-    pub async fn take_up_to(&mut self, most: usize) -> Result<Vec<Delivery<T>>> {
-        while most > 0 && !self.fill(most).await? {
-            self.backlog.changed().await?;
-        }
-        Ok(self.locked.drain(..most.min(self.locked.len())).collect())
-    }
-
-    /// Takes an item if one is free, counting all that were put before the call. It fails in an outage as any call
-    /// does.
-    ///
-    /// # Cancel safety
-    /// As for [`take`](Self::take).
-    pub async fn try_take(&mut self) -> Result<Option<Delivery<T>>> {
-        let folder = self.locker.folder.clone();
-        let attempt = async {
-            if !self.fill(1).await? {
-                self.backlog.sync().await?;
-                self.fill(1).await?;
+    /// Takes from 1 to `most` items. `deadline` is when the caller will give up.
+    async fn wait_and_take(&mut self, most: usize, deadline: Option<Instant>) -> Result<Vec<Delivery<T>>> {
+        loop {
+            let deliveries = self.take_free(most, false).await?;
+            if !deliveries.is_empty() {
+                return Ok(deliveries);
             }
-            Ok(self.locked.pop_front())
-        };
-        folder.client.wait_for("take", &folder.items, attempt).await?
-    }
-
-    /// An error, with the path and the cause, for each item that this consumer could not read or decode and that is
-    /// still in the queue. Each is also logged once. It tries an item again when its data changes.
-    pub fn undecodable(&self) -> Vec<Error> {
-        self.backlog.undecodable().into_iter().map(Error::from).collect()
-    }
-
-    /// Tries the free items until it has one, and returns whether it has.
-    async fn fill(&mut self, most: usize) -> Result<bool> {
-        let session = self.client.session_id();
-        self.locked.retain(|delivery| Some(delivery.session()) == session);
-        let most = most.min(MAX_BATCH);
-        let (mut was_beaten, mut is_synced, mut spread) = (false, false, 1);
-        while self.locked.is_empty() {
-            let session = outlast_outages(&self.client, || self.client.wait_connected()).await?;
-            self.catch_up_with_own_puts().await;
-            self.backlog.update();
-            // Rivals that all go for the first item would win one in each round trip between them. But the order
-            // is given up only for a rival that takes at the same time, and not because the caches lag.
-            if was_beaten && is_synced {
-                spread = (spread * 4).clamp(FIRST_SPREAD, WIDEST_SPREAD);
-            } else if was_beaten && self.backlog.has_due_item() {
-                is_synced = self.backlog.sync().await.is_ok();
-                self.backlog.update();
-            }
-            let start = (spread > 1).then(|| self.backlog.draw(spread, most, self.client.random())).flatten();
-            let free = std::iter::from_fn(|| self.backlog.pop(start.as_ref()));
-            let reserved = free.filter_map(|(name, czxid)| self.locker.reserve(name, czxid, session));
-            let locks: Vec<_> = reserved.take(most).collect();
-            if locks.is_empty() && start.is_none() {
-                return Ok(false);
-            }
-            was_beaten = false;
-            match self.lock(&self.client.in_session(session), locks).await {
-                Err(error) if *error.kind() == ErrorKind::SessionLost => {}
-                Err(error) if error.is_transient() => sleep(REST).await,
-                result => was_beaten = result?,
-            }
-        }
-        Ok(true)
-    }
-
-    /// An item that this handle has just put may belong in front of those that the cache has.
-    async fn catch_up_with_own_puts(&mut self) {
-        let folder = &self.locker.folder;
-        let puts = folder.puts.load(Ordering::Relaxed);
-        if folder.order != Order::Arrival && puts != self.puts_seen && self.backlog.sync().await.is_ok() {
-            self.puts_seen = puts;
+            self.wait_for_item(deadline).await?;
         }
     }
 
-    /// Settles each lock: it is ours and its items are in `locked`, or it is not. Returns whether a rival was faster.
-    async fn lock(&mut self, client: &Client, mut locks: Vec<ItemLock>) -> zk_client::Result<bool> {
-        let folder = self.locker.folder.clone();
-        let mut won = Vec::new();
-        let (mut is_in_doubt, mut was_beaten) = (false, false);
-        while !locks.is_empty() {
-            let mut pipeline = client.pipeline();
-            let mut ask = |lock: ItemLock| {
-                let (item, node) = (folder.item_path(&lock.name), folder.lock_path(&lock.name));
-                let create = Op::create(&node, client.identity()).with_mode(CreateMode::Ephemeral);
-                let mark = lock.mark.iter().map(|mark| Op::create(mark, "").with_mode(CreateMode::Ephemeral));
-                let created =
-                    pipeline.transaction(client.transaction().requiring(&item).op(create).ops(mark));
-                let holder = is_in_doubt.then(|| pipeline.read(client.check_exists(), &node));
-                (lock, created, holder, pipeline.read(client.get_data(), &item))
+    /// Waits until an item has been free for this consumer's [delay](Contention::delay), which gives rivals with a
+    /// shorter one the time to take it.
+    async fn wait_for_item(&mut self, deadline: Option<Instant>) -> zk_client::Result<()> {
+        let backlog = self.backlog.get_mut();
+        let mut ended_reservations = self.locker.ended_reservations();
+        let mut awaited: Option<(Position, Instant)> = None;
+        loop {
+            backlog.catch_up().await?;
+            ended_reservations.mark_unchanged();
+            let now = self.client.now();
+            awaited = awaited.filter(|(item, _)| backlog.is_free(item));
+            // Rivals take from the front. So if the last item is still free after the delay, they need our help.
+            if awaited.is_none()
+                && let Some(last) = backlog.due_items().rfind(|item| self.locker.can_reserve(&item.name))
+            {
+                let mut delay = self.contention.delay(self.client.random());
+                if let Some(deadline) = deadline {
+                    delay = delay.min(deadline.saturating_duration_since(now) / 2);
+                }
+                awaited = Some((last.clone(), now + delay));
+            }
+            let try_at = awaited.as_ref().map(|(_, at)| *at);
+            if try_at.is_some_and(|at| at <= now) {
+                return Ok(());
+            }
+            let is_all_reserved = try_at.is_none() && backlog.due_items().next().is_some();
+            tokio::select! {
+                biased;
+                changed = backlog.changed() => changed?,
+                _ = ended_reservations.changed(), if is_all_reserved => {}
+                Some(()) = OptionFuture::from(try_at.map(|at| self.client.sleep_until(at))) => {}
+            }
+        }
+    }
+
+    /// Tries the free items until it has up to `most`, or none is left. `is_synced` says that the caller has just
+    /// synced.
+    async fn take_free(&mut self, most: usize, mut is_synced: bool) -> zk_client::Result<Vec<Delivery<T>>> {
+        let can_overtake = self.layout.order.can_overtake();
+        let mut losses = 0;
+        let mut may_be_releasing = true;
+        loop {
+            let session = self.client.wait_connected().await?;
+            let held = self.locked.len();
+            self.locked.retain(|item| item.node.lock.session == session);
+            if may_be_releasing || self.locked.len() < held {
+                // An item that the caller or a failed try has just dropped keeps its place.
+                self.locker.wait_for_releases().await;
+                may_be_releasing = false;
+            }
+            if !can_overtake && !self.locked.is_empty() {
+                return Ok(self.hand_out(most));
+            }
+            let backlog = self.backlog.get_mut();
+            backlog.catch_up().await?;
+            let has_choice = backlog.due_items().next().is_some() || !self.locked.is_empty();
+            if can_overtake && has_choice && !is_synced {
+                // Our server may not have heard yet of a better item that was put before the call.
+                self.client.sync().for_path(&self.layout.items).await?;
+                is_synced = true;
+                continue;
+            }
+
+            let locks = self.reserve_batch(most.min(MAX_BATCH), losses, session);
+            if locks.is_empty() {
+                let count = self.count_locked_ahead_of_free_items();
+                if count == 0 && !self.locked.is_empty() {
+                    // Another consumer of this client has just given a better item back.
+                    continue;
+                }
+                return Ok(self.hand_out(most.min(count)));
+            }
+            let sent_at = self.client.now();
+            let is_batched = self.contention.expects_to_win(losses);
+            let batch = match self.try_batch(locks, session, is_batched).await {
+                Ok(batch) => batch,
+                Err(error) => {
+                    self.recover_from(error).await?;
+                    may_be_releasing = true;
+                    continue;
+                }
             };
-            let asked: Vec<_> = locks.drain(..).map(&mut ask).collect();
-            let mut replies = pipeline.send().await?;
-            let mut lacks_folder = false;
-            for (mut lock, created, holder, item) in asked {
-                let holder = holder.map_or(Ok(None), |slot| replies.take(slot));
-                let holder = tolerate(holder, ErrorCode::NoAuth).map(Option::flatten);
-                let is_ours = matches!(holder, Ok(Some(stat)) if stat.ephemeral_owner == lock.session);
-                let created = holder.and(replies.take(created).map(drop));
-                match (if is_ours { Ok(()) } else { created }).map(|()| replies.take(item)) {
-                    Ok(Ok(node)) => won.push((lock, node)),
-                    Err(error) | Ok(Err(error)) if error.is_transient() => {
-                        is_in_doubt = true;
-                        locks.push(lock);
-                    }
-                    Ok(Err(error)) if is_refusal(&error, ErrorCode::NoNode) => lock.note_item_gone(),
-                    Err(error) if *error.kind() == ErrorKind::RequiredNodeGone => {
-                        was_beaten = true;
-                        lock.note_item_gone();
-                        lock.forget();
-                    }
-                    Err(error) if takes_no_children(&error, 1) => {
-                        lock.mark = None;
-                        locks.push(lock);
-                    }
-                    Err(error) if is_refusal(&error, ErrorCode::NodeExists) => {
-                        was_beaten = true;
-                        lock.forget();
-                    }
-                    Err(error) if is_refusal(&error, ErrorCode::NoNode) => {
-                        lacks_folder = true;
-                        locks.push(lock);
-                    }
-                    // The item is hidden from us, which says nothing about the next one.
-                    Err(error) if is_refusal(&error, ErrorCode::NoAuth) && error.failed_index().is_none() => {
-                        self.backlog.set_aside(&lock.name, error);
-                        lock.forget();
-                    }
-                    Err(error) | Ok(Err(error)) => return Err(error),
+            let round_trip = self.client.now().saturating_duration_since(sent_at);
+            if !batch.won.is_empty() {
+                self.contention.note_win(round_trip, losses);
+                let count = batch.won.len();
+                for item in batch.won.into_iter().rev() {
+                    self.locked.push_front(item);
+                }
+                return Ok(self.hand_out(most.min(count)));
+            }
+            if batch.has_lost_to_rival {
+                self.contention.note_loss(round_trip);
+                losses += 1;
+            }
+        }
+    }
+
+    /// Prepares the next try after one has failed, or gives back an error that will not pass.
+    async fn recover_from(&mut self, error: zk_client::Error) -> zk_client::Result<()> {
+        if is_refusal(&error, ErrorCode::NoNode) {
+            self.layout.ensure_directories(&self.client).await
+        } else if error.is_transient() {
+            self.client.back_off(error).await
+        } else if *error.kind() == ErrorKind::SessionLost {
+            Ok(())
+        } else {
+            Err(error)
+        }
+    }
+
+    /// Reserves up to `most` free items that come before those that are locked already. It starts at the first, or
+    /// after repeated losses at a batch that it draws among those of the best priority.
+    fn reserve_batch(&mut self, most: usize, losses: u32, session: SessionId) -> Vec<ItemLock> {
+        let backlog = &*self.backlog.get_mut();
+        let locked_rank = self.locked.front().map(|item| self.layout.order.rank(&item.node.lock.name));
+        let reserve = |items: &mut dyn Iterator<Item = &Position>| -> Vec<_> {
+            let better = items.take_while(|item| locked_rank.is_none_or(|rank| item.rank < rank));
+            better.filter_map(|item| self.locker.reserve(&item.name, session)).take(most).collect()
+        };
+        if let Some(spread) = contention::spread(losses)
+            && let Some(first) = backlog.due_items().next()
+        {
+            let starts: Vec<_> = backlog.due_items_from(first).step_by(most).take(spread).collect();
+            let drawn = (self.client.random() as usize).checked_rem(starts.len());
+            if let Some(start) = drawn.and_then(|drawn| starts.get(drawn)) {
+                let locks = reserve(&mut backlog.due_items_from(start));
+                if !locks.is_empty() {
+                    return locks;
                 }
             }
-            if lacks_folder {
-                folder.ensure(client).await?;
-            } else if is_in_doubt && !locks.is_empty() {
-                sleep(RETRY_PAUSE).await;
-            }
         }
-        let mut unpacked = VecDeque::new();
-        for (lock, node) in won {
-            self.unpack(lock, &node, &mut unpacked).await?;
-        }
-        self.locked = unpacked;
-        Ok(was_beaten)
+        reserve(&mut backlog.due_items())
     }
 
+    /// Returns how many of the locked items can be handed out without passing over a better one that is free.
+    fn count_locked_ahead_of_free_items(&mut self) -> usize {
+        let best_free = self.backlog.get_mut().due_items().find(|item| self.locker.can_reserve(&item.name));
+        let is_ahead = |item: &&LockedItem<T>| {
+            best_free.is_none_or(|free| self.layout.order.rank(&item.node.lock.name) <= free.rank)
+        };
+        self.locked.iter().take_while(is_ahead).count()
+    }
+
+    fn hand_out(&mut self, most: usize) -> Vec<Delivery<T>> {
+        self.locked.drain(..most.min(self.locked.len())).map(Delivery::new).collect()
+    }
+
+    /// Tries all the locks at once. If one fails, those behind it are released, so that its item is not passed over.
+    /// The error is returned only if none before it was won.
+    async fn try_batch(
+        &mut self,
+        locks: Vec<ItemLock>,
+        session: SessionId,
+        is_batched: bool,
+    ) -> zk_client::Result<BatchResult<T>> {
+        let client = self.client.in_session(session);
+        let names: Vec<_> = locks.iter().map(|lock| lock.name.clone()).collect();
+        let tries: Vec<_> = locks.into_iter().map(|lock| try_lock(&client, lock, is_batched)).collect();
+        let outcomes = join_all(tries).await;
+
+        let mut batch = BatchResult { won: Vec::new(), has_lost_to_rival: false };
+        for (name, outcome) in names.into_iter().zip(outcomes) {
+            let backlog = self.backlog.get_mut();
+            match outcome {
+                Ok(Outcome::Won(lock, node)) => self.unpack(lock, node, &mut batch.won).await?,
+                Ok(Outcome::Locked) => {
+                    backlog.note_locked(&name);
+                    batch.has_lost_to_rival = true;
+                }
+                Ok(Outcome::Gone) => {
+                    backlog.note_gone(&name);
+                    batch.has_lost_to_rival = true;
+                }
+                Ok(Outcome::Unreadable(error)) => backlog.set_aside(&name, error, None),
+                Err(error) if batch.won.is_empty() => return Err(error),
+                Err(_) => break,
+            }
+        }
+        Ok(batch)
+    }
+
+    /// Adds the items of a locked node to `items`. A node that cannot be decoded is set aside, and one that has no
+    /// items is removed.
     async fn unpack(
         &mut self,
-        mut lock: ItemLock,
-        node: &NodeData,
-        unpacked: &mut VecDeque<Delivery<T>>,
+        lock: ItemLock,
+        node: NodeData,
+        items: &mut Vec<LockedItem<T>>,
     ) -> zk_client::Result<()> {
-        lock.czxid = node.stat.czxid;
-        let decode = |raw: Bytes| Ok(((self.decode)(&raw)?, raw));
-        let items =
-            format::decode(&node.data).ok_or_else(|| "it is not in Curator's queue format".to_owned());
-        match items.and_then(|items| items.into_iter().map(decode).collect::<Result<Vec<_>, String>>()) {
-            Ok(items) if items.is_empty() => LockedNode::new(lock, 0).remove().await?,
-            Ok(items) => {
-                let claim = Arc::new(LockedNode::new(lock, items.len()));
-                unpacked.extend(items.into_iter().map(|(item, raw)| Delivery::new(item, raw, claim.clone())));
+        let decoded: Result<Vec<_>, String> = match format::decode(&node.data) {
+            Some(raw_items) => raw_items.into_iter().map(|raw| Ok(((self.decode)(&raw)?, raw))).collect(),
+            None => Err("it is not in Curator's queue format".to_owned()),
+        };
+        match decoded {
+            Ok(decoded) if decoded.is_empty() => LockedNode::new(lock, node.stat.czxid, 0).remove().await?,
+            Ok(decoded) => {
+                let node = Arc::new(LockedNode::new(lock, node.stat.czxid, decoded.len()));
+                for (item, raw) in decoded {
+                    items.push(LockedItem { item, raw, node: node.clone() });
+                }
             }
             Err(cause) => {
-                let path = self.locker.folder.item_path(&lock.name);
-                self.backlog.set_aside(&lock.name, failure("decode", &path, ErrorKind::InvalidData(cause)));
+                let error =
+                    failure("decode", &self.layout.item_path(&lock.name), ErrorKind::InvalidData(cause));
+                self.backlog.get_mut().set_aside(&lock.name, error, Some(node.stat.mzxid));
             }
         }
         Ok(())
@@ -249,6 +391,6 @@ impl<T> QueueConsumer<T> {
 
 impl<T> fmt::Debug for QueueConsumer<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("QueueConsumer").field("path", &self.locker.folder.items).finish_non_exhaustive()
+        f.debug_struct("QueueConsumer").field("path", &self.layout.items).finish_non_exhaustive()
     }
 }

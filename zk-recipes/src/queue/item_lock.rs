@@ -1,32 +1,30 @@
-//! The ephemeral node that keeps other consumers off an item.
+//! The ephemeral node that keeps other consumers off an item, and deleting it.
 //!
-//! Its name is the item's, so only its session says whose it is. Within one client a reservation decides, and
-//! lasts until the node is known to be gone: a late clean-up can then never delete a later lock.
+//! The lock has the item's name, so only its session says whose it is. Within one client a *reservation* decides,
+//! and lasts until the node is known to be gone. A late clean-up can then never delete a later lock.
 //!
-//! Names start over when a queue's folder is deleted and made again, and no write can ask for a `czxid`. So the lock
-//! comes with a *mark*, an ephemeral child of the item, which no namesake has.
+//! Names start over when a queue's directory is deleted and created again, and no write can ask for a `czxid`. So
+//! the lock comes with a *mark*: an ephemeral child of the item, which a later item of the same name does not have.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use futures::StreamExt;
-use futures::future::OptionFuture;
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, oneshot};
-use zk_client::{Client, RecipeExt, Result, SessionId, path};
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tokio_util::task::TaskTracker;
+use zk_client::{Client, ErrorKind, RecipeExt, Result, SessionId, path};
 
 use super::layout::Layout;
-use crate::steps::patient;
+use crate::steps::{DeleteGuard, failure, patient};
+use crate::telemetry::warn_limited;
 
-/// What a consumer knows about an item before its caches do.
-pub(super) enum Notice {
-    Unlocked(String),
-    Gone { name: String, czxid: i64 },
-}
-
-/// The server's paths of the locks that one client's consumers hold or are trying for.
+/// The locks that one client's consumers hold or are trying for.
 #[derive(Default)]
-struct Reservations(Mutex<HashSet<String>>);
+struct Reservations {
+    server_paths: Mutex<HashSet<String>>,
+    ended: watch::Sender<()>,
+}
 
 struct Reservation {
     all: Arc<Reservations>,
@@ -35,111 +33,164 @@ struct Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        self.all.0.lock().remove(&self.server_path);
+        self.all.server_paths.lock().remove(&self.server_path);
+        self.all.ended.send_replace(());
     }
 }
 
-struct Unlock {
-    name: String,
-    mark: Option<String>,
-    session: SessionId,
-    reservation: Reservation,
-    done: Option<oneshot::Sender<Result<()>>>,
+/// Whether a take also proves that the ACLs will let it delete the lock and the mark. A node that can be created
+/// but not deleted would block its item until the session ends.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum DeleteCheck {
+    /// The check costs every consumer of the queue more events, so it stops once an item has passed it.
+    UntilPassed,
+    Passed,
+    /// Some item's ACL has denied the delete, so others may too.
+    Always,
 }
 
-/// Where one consumer's locks come from. Its task ends after the last of them.
+/// What all locks of one consumer share.
 pub(super) struct Locker {
-    pub(super) folder: Arc<Layout>,
+    pub(super) layout: Arc<Layout>,
+    pub(super) delete_check: Mutex<DeleteCheck>,
+    /// Waits out outages.
+    client: Client,
     reservations: Arc<Reservations>,
-    unlocks: mpsc::UnboundedSender<Unlock>,
-    notices: mpsc::UnboundedSender<Notice>,
+    releases: TaskTracker,
 }
 
 impl Locker {
-    pub(super) fn start(folder: Arc<Layout>) -> (Arc<Self>, mpsc::UnboundedReceiver<Notice>) {
-        let ((unlocks, mut requests), (notices, heard)) =
-            (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-        let client = patient(&folder.client);
-        let (locks, announce) = (folder.locks.clone(), notices.clone());
-        let requests = futures::stream::poll_fn(move |context| requests.poll_recv(context));
-        tokio::spawn(requests.for_each_concurrent(
-            None,
-            move |Unlock { name, mark, session, reservation, done }| {
-                let delete = client.delete().owned_by(session).for_path(path::child(&locks, &name));
-                let unmark = OptionFuture::from(mark.map(|mark| client.delete().quietly().for_path(mark)));
-                let announce = announce.clone();
-                async move {
-                    // The mark goes first: it would keep the next holder from deleting the item.
-                    let unmarked = unmark.await.unwrap_or(Ok(()));
-                    let result = delete.await.and(unmarked);
-                    drop(reservation);
-                    // Either listener may have gone.
-                    let _ = announce.send(Notice::Unlocked(name));
-                    let _ = done.map(|done| done.send(result));
-                }
-            },
-        ));
-        let reservations = folder.client.extension();
-        (Arc::new(Self { folder, reservations, unlocks, notices }), heard)
+    pub(super) fn new(layout: Arc<Layout>) -> Arc<Self> {
+        // A closed tracker still takes tasks, and can be awaited whenever it has none.
+        let releases = TaskTracker::new();
+        releases.close();
+        Arc::new(Self {
+            client: patient(&layout.client),
+            reservations: layout.client.extension(),
+            delete_check: Mutex::new(DeleteCheck::UntilPassed),
+            releases,
+            layout,
+        })
     }
 
-    /// Arms the clean-up of a lock that is about to be created. `None` if this client has it already.
-    pub(super) fn reserve(
-        self: &Arc<Self>,
-        name: String,
-        czxid: i64,
-        session: SessionId,
-    ) -> Option<ItemLock> {
-        let server_path = self.folder.client.server_path(self.folder.lock_path(&name)).ok()?;
-        let is_new = self.reservations.0.lock().insert(server_path.clone());
-        is_new.then(|| {
-            let reservation = Some(Reservation { all: self.reservations.clone(), server_path });
-            let mark = Some(path::child(&self.folder.item_path(&name), &format!("taken-{session:x}")));
-            ItemLock { locker: self.clone(), name, czxid, mark, session, reservation }
+    /// Arms the clean-up of a lock that is about to be created. Returns `None` if this client has reserved it already.
+    pub(super) fn reserve(self: &Arc<Self>, name: &str, session: SessionId) -> Option<ItemLock> {
+        let lock_path = self.layout.lock_path(name);
+        let server_path = self.client.server_path(&lock_path).ok()?;
+        if !self.reservations.server_paths.lock().insert(server_path.clone()) {
+            return None;
+        }
+        let mark = path::child(&self.layout.item_path(name), &format!("taken-{session:x}"));
+        let nodes = LockNodes {
+            mark: Some(DeleteGuard::new(&self.client, &mark, Some(session))),
+            lock: DeleteGuard::new(&self.client, lock_path, Some(session)),
+            _reservation: Reservation { all: self.reservations.clone(), server_path },
+        };
+        Some(ItemLock {
+            locker: self.clone(),
+            name: name.to_owned(),
+            session,
+            mark: Some(mark),
+            nodes: Some(nodes),
         })
+    }
+
+    /// Whether [`reserve`](Self::reserve) would succeed.
+    pub(super) fn can_reserve(&self, name: &str) -> bool {
+        let server_path = self.client.server_path(self.layout.lock_path(name));
+        server_path.is_ok_and(|server_path| !self.reservations.server_paths.lock().contains(&server_path))
+    }
+
+    /// Returns a receiver that changes when one of the client's reservations ends.
+    pub(super) fn ended_reservations(&self) -> watch::Receiver<()> {
+        self.reservations.ended.subscribe()
+    }
+
+    /// Waits until the items that this consumer has given back are unlocked.
+    pub(super) async fn wait_for_releases(&self) {
+        self.releases.wait().await;
     }
 }
 
-/// A lock that is ours, or may be. Dropping it deletes the node in the background.
+/// The owners of one lock's nodes.
+struct LockNodes {
+    mark: Option<DeleteGuard>,
+    lock: DeleteGuard,
+    _reservation: Reservation,
+}
+
+impl LockNodes {
+    /// Deletes the mark and then the lock, because the mark would keep the next holder from deleting the item.
+    async fn delete(self, client: &Client) -> Result<()> {
+        if let Some(mark) = self.mark
+            && let Err(error) = mark.delete(client).await
+        {
+            self.lock.forget();
+            return Err(error);
+        }
+        self.lock.delete(client).await
+    }
+}
+
+/// A lock that is ours, or may be. Dropping it deletes its nodes in the background.
 pub(super) struct ItemLock {
     pub(super) locker: Arc<Locker>,
     pub(super) name: String,
-    /// The item's, which tells it from a later one with its name.
-    pub(super) czxid: i64,
-    /// The mark's path, unless the item takes no children.
-    pub(super) mark: Option<String>,
     pub(super) session: SessionId,
-    reservation: Option<Reservation>,
+    /// The mark's path, unless the server has refused the mark.
+    mark: Option<String>,
+    /// `None` once the lock has been forgotten or its release has begun.
+    nodes: Option<LockNodes>,
 }
 
 impl ItemLock {
-    /// For a lock that is known not to be ours, or not to exist.
-    pub(super) fn forget(mut self) {
-        self.reservation = None;
+    pub(super) fn mark(&self) -> Option<&str> {
+        self.mark.as_deref()
     }
 
-    pub(super) fn note_item_gone(&self) {
-        let _ = self.locker.notices.send(Notice::Gone { name: self.name.clone(), czxid: self.czxid });
-    }
-
-    pub(super) async fn unlock(mut self, client: &Client) -> Result<()> {
-        let (done, result) = oneshot::channel();
-        self.start_unlock(Some(done));
-        // Without the task there is no runtime, and so no session to hold the lock.
-        client.wait_for("release", &self.locker.folder.item_path(&self.name), result).await?.unwrap_or(Ok(()))
-    }
-
-    fn start_unlock(&mut self, done: Option<oneshot::Sender<Result<()>>>) {
-        if let Some(reservation) = self.reservation.take() {
-            let (name, mark) = (self.name.clone(), self.mark.take());
-            let unlock = Unlock { name, mark, session: self.session, reservation, done };
-            let _ = self.locker.unlocks.send(unlock);
+    /// Goes on without a mark, which is known not to exist.
+    pub(super) fn forget_mark(&mut self) {
+        self.mark = None;
+        if let Some(guard) = self.nodes.as_mut().and_then(|nodes| nodes.mark.take()) {
+            guard.forget();
         }
+    }
+
+    /// Lets go of a lock that is known not to be ours, or not to exist.
+    pub(super) fn forget(mut self) {
+        self.forget_mark();
+        if let Some(nodes) = self.nodes.take() {
+            nodes.lock.forget();
+        }
+    }
+
+    /// Deletes the nodes, and waits for that within the caller's deadline.
+    pub(super) async fn release(mut self) -> Result<()> {
+        let Some(task) = self.start_release() else { return Ok(()) };
+        let layout = &self.locker.layout;
+        let item = layout.item_path(&self.name);
+        let finished = layout.client.wait_for("release", &item, task).await?;
+        finished.unwrap_or_else(|_| Err(failure("release", &item, ErrorKind::Closed)))
+    }
+
+    fn start_release(&mut self) -> Option<JoinHandle<Result<()>>> {
+        let nodes = self.nodes.take()?;
+        let client = self.locker.client.clone();
+        let release = self.locker.releases.track_future(async move {
+            let result = nodes.delete(&client).await;
+            if let Err(error) = result.clone()
+                && !error.is_closed()
+            {
+                warn_limited!(&client, "a queue's item stays locked until the session ends", %error);
+            }
+            result
+        });
+        Some(self.locker.client.spawn_background(release))
     }
 }
 
 impl Drop for ItemLock {
     fn drop(&mut self) {
-        self.start_unlock(None);
+        self.start_release();
     }
 }

@@ -1,35 +1,53 @@
-//! A queue's two folders, and putting items into them.
+//! A queue's two directories, and the order of its items.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
-use zk_client::{Bytes, Client, CreateMode, ErrorCode, ErrorKind, Op, RecipeExt, Result, ZkPath, path};
+use zk_client::{Bytes, Client, CreateMode, ErrorCode, Op, RecipeExt, Result, ZkPath, path};
 
 use super::format;
-use crate::receipt::commit_once;
-use crate::steps::{ensure_node, failure, is_refusal};
+use crate::steps::{ensure_node, is_refusal};
 
-/// How many items a handle puts before it looks at the queue's length again.
-const PUTS_PER_LOOK: usize = 1024;
-
+/// The kind of queue, which decides how its items are named and ordered.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Order {
     Arrival,
     Priority,
     DueTime,
+    Id,
 }
 
+/// An item's place in its queue. Items are ordered by rank, and then by name.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Position {
+    /// The priority, the due time or the sequence number; 0 where the name alone decides.
+    pub(super) rank: u64,
+    pub(super) name: String,
+}
+
+impl Order {
+    /// Whether an item that is put later can belong in front of those that are there.
+    pub(super) fn can_overtake(self) -> bool {
+        matches!(self, Self::Priority | Self::DueTime)
+    }
+
+    pub(super) fn rank(self, name: &str) -> u64 {
+        match self {
+            Self::Arrival => 0,
+            Self::Priority => format::priority_rank(name),
+            Self::DueTime => format::due(name),
+            Self::Id => format::sequence_number(name),
+        }
+    }
+}
+
+/// Where a queue's nodes are.
 #[derive(Debug, Clone)]
 pub(super) struct Layout {
+    /// The caller's own handle, with its deadline and retry policy.
     pub(super) client: Client,
     pub(super) items: ZkPath,
     pub(super) locks: ZkPath,
     pub(super) order: Order,
-    pub(super) max_items: usize,
-    /// How many more items may be put without looking.
-    pub(super) headroom: Arc<AtomicUsize>,
-    /// Counts finished puts, so that this handle's consumers can take them into account at once.
-    pub(super) puts: Arc<AtomicU64>,
 }
 
 impl Layout {
@@ -41,43 +59,58 @@ impl Layout {
         path::child(&self.locks, name)
     }
 
+    /// Whether this child of the queue's directory is an item.
+    pub(super) fn is_item(&self, name: &str) -> bool {
+        name.starts_with(format::PREFIX) && self.child_with_locks() != Some(name)
+    }
+
+    /// Returns the child of the queue's directory that is or contains the lock directory, if there is one.
+    fn child_with_locks(&self) -> Option<&str> {
+        path::relative_to(&self.locks, &self.items)?.split('/').nth(1)
+    }
+
+    /// Makes the create of an item whose name starts with `prefix`.
     pub(super) fn create(&self, prefix: &str, item: &[u8]) -> Op {
         Op::create(self.item_path(prefix), format::encode(item)).with_mode(CreateMode::PersistentSequential)
     }
 
-    /// They are persistent, because Java makes them only when it starts.
-    pub(super) async fn ensure(&self, client: &Client) -> Result<()> {
+    /// Returns how the name of an item starts after it has been requeued.
+    pub(super) fn requeue_prefix(&self, name: &str) -> String {
+        match self.order {
+            Order::DueTime => format::delay_prefix(self.now_millis()),
+            _ => format::without_sequence_number(name).to_owned(),
+        }
+    }
+
+    /// Creates both directories. They are persistent, because Java creates them only when it starts.
+    pub(super) async fn ensure_directories(&self, client: &Client) -> Result<()> {
         ensure_node(client, &self.items, Bytes::new()).await?;
         ensure_node(client, &self.locks, Bytes::new()).await
     }
 
-    pub(super) async fn len(&self, client: &Client) -> Result<usize> {
-        let stat = client.check_exists().for_path(&self.items).await?;
-        Ok(stat.and_then(|stat| usize::try_from(stat.num_children).ok()).unwrap_or(0))
+    /// Counts the children of the queue's directory, apart from the one that holds the locks.
+    pub(super) async fn count(&self, client: &Client) -> Result<usize> {
+        let mut pipeline = client.pipeline();
+        // The lock directory is read first. It is never deleted, so if it is there the count includes it.
+        let locks =
+            self.child_with_locks().map(|name| pipeline.read(client.check_exists(), self.item_path(name)));
+        let directory = pipeline.read(client.check_exists(), &self.items);
+        let mut replies = pipeline.send().await?;
+        let children = replies.take(directory)?.map_or(0, |stat| stat.num_children);
+        let has_locks_inside = match locks.map(|locks| replies.take(locks)) {
+            Some(Err(error)) if is_refusal(&error, ErrorCode::NoAuth) => true,
+            Some(stat) => stat?.is_some(),
+            None => false,
+        };
+        Ok(usize::try_from(children - i32::from(has_locks_inside)).unwrap_or(0))
     }
 
-    pub(super) async fn put(&self, creates: Vec<Op>) -> Result<()> {
-        if creates.is_empty() {
-            return Ok(());
-        }
-        let client = self.client.as_one_call();
-        self.make_room(&client, creates.len()).await?;
-        loop {
-            // Java lists the items, but never the locks.
-            match commit_once(&client, &self.locks, &creates).await {
-                Err(error) if is_refusal(&error, ErrorCode::NoNode) => self.ensure(&client).await?,
-                result => return result.map(|()| _ = self.puts.fetch_add(1, Ordering::Relaxed)),
-            }
-        }
-    }
-
-    async fn make_room(&self, client: &Client, count: usize) -> Result<()> {
-        let take = |headroom: usize| headroom.checked_sub(count);
-        if self.headroom.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).is_err() {
-            let full = || failure("put", &self.items, ErrorKind::QueueFull { limit: self.max_items });
-            let left = take(self.max_items.saturating_sub(self.len(client).await?)).ok_or_else(full)?;
-            self.headroom.store(left.min(PUTS_PER_LOOK), Ordering::Relaxed);
-        }
-        Ok(())
+    /// Returns the wall clock in whole milliseconds. Where a test has paused tokio's clock, it moves with that.
+    pub(super) fn now_millis(&self) -> u64 {
+        let ours = self.client.now().into_std();
+        let real = Instant::now();
+        let wall = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        let now = wall.saturating_add(ours.duration_since(real)).saturating_sub(real.duration_since(ours));
+        u64::try_from(now.as_millis()).unwrap_or(u64::MAX)
     }
 }

@@ -204,3 +204,25 @@ async fn items_are_locked_under_the_given_lock_path() {
     let delivery = take(&mut queue.consumer().await.unwrap(), "a").await;
     assert_eq!(client.get_children().for_path("/elsewhere").await.unwrap(), [delivery.name()]);
 }
+
+#[cfg(feature = "metrics")]
+#[tokio::test]
+async fn metrics_count_deliveries_and_what_became_of_them() {
+    use metrics_util::debugging::{DebugValue, DebuggingRecorder};
+
+    let fixture = Fixture::start().await;
+    let mut consumer = consumer_of(&fixture.client().await, &["a"]).await;
+    let recorder = DebuggingRecorder::new();
+    let _recording = metrics::set_default_local_recorder(&recorder);
+    drop(take(&mut consumer, "a").await);
+    take(&mut consumer, "a").await.release().await.unwrap();
+    take(&mut consumer, "a").await.requeue().await.unwrap();
+    take(&mut consumer, "a").await.ack().await.unwrap();
+
+    let series = recorder.snapshotter().snapshot().into_vec();
+    for (name, count) in [("deliveries", 4), ("requeues", 3), ("acknowledgements", 1)] {
+        let name = format!("zk_recipes_queue_{name}_total");
+        let value = series.iter().find(|(key, ..)| key.key().name() == name).map(|(.., value)| value);
+        assert_eq!(value, Some(&DebugValue::Counter(count)), "{name}");
+    }
+}

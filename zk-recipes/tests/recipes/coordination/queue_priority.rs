@@ -1,0 +1,85 @@
+//! No way of taking passes over a better priority.
+
+use futures::future::join_all;
+use zk_recipes::{Delivery, DistributedPriorityQueue};
+
+use super::queue::{drain, take};
+use super::*;
+
+fn ranked(client: &Client) -> DistributedPriorityQueue {
+    DistributedPriorityQueue::new(client, "/jobs").unwrap()
+}
+
+fn items(batch: &[Delivery]) -> String {
+    batch.iter().map(|delivery| str::from_utf8(delivery.item()).unwrap()).collect()
+}
+
+#[tokio::test]
+async fn an_item_that_was_given_back_in_any_way_still_comes_before_a_worse_one() {
+    let fixture = Fixture::start().await;
+    let queue = ranked(&fixture.client().await);
+    queue.put_all([("0", 0), ("9", 9)]).await.unwrap();
+    let mut consumer = queue.consumer().await.unwrap();
+    for _ in 0..5 {
+        take(&mut consumer, "0").await.requeue().await.unwrap();
+        take(&mut consumer, "0").await.release().await.unwrap();
+        drop(take(&mut consumer, "0").await);
+    }
+    assert_eq!(drain(&mut consumer).await, "09");
+}
+
+#[tokio::test(start_paused = true)]
+async fn batches_of_a_crowd_leave_no_better_item_free() {
+    // There are enough of the best items for all, but they do not end where a batch does.
+    for best in [81, 85, 91, 95] {
+        let fixture = Fixture::in_memory().await;
+        let clients = join_all((0..8).map(|_| distant_client(&fixture))).await;
+        let queue = ranked(&fixture.client().await);
+        queue.put_all([vec![("0", 0); best], vec![("9", 9); 50]].concat()).await.unwrap();
+        let batches =
+            join_all(clients.iter().map(async |(client, _)| {
+                ranked(client).consumer().await.unwrap().take_up_to(10).await.unwrap()
+            }));
+        for batch in batches.await {
+            assert_eq!(items(&batch), "0".repeat(batch.len()));
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_take_on_a_server_that_lags_sees_an_earlier_put() {
+    let fixture = Fixture::in_memory_cluster(3).await;
+    let cluster = fixture.cluster();
+    let leader = cluster.leader().unwrap();
+    let follower = cluster.members().iter().find(|member| member.index() != leader.index()).unwrap();
+    let on = |hosts: String| fixture.client_with(|builder| builder.connect_string(hosts + fixture.chroot()));
+    let producer = ranked(&on(leader.connect_string()).await);
+    producer.put("9", 9).await.unwrap();
+    let mut consumer = ranked(&on(follower.connect_string()).await).consumer().await.unwrap();
+    follower.lag();
+    producer.put("0", 0).await.unwrap();
+    assert_eq!(drain(&mut consumer).await, "09");
+}
+
+#[tokio::test]
+async fn the_rest_of_a_node_with_several_items_waits_for_a_better_one() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    let three_items = b"\0\x01\0\x01\x01\0\0\0\x01a\x01\0\0\0\x01b\x01\0\0\0\x01c\x02";
+    write(&client, "/jobs/queue-1000000050000000000", three_items).await;
+    let queue = ranked(&client);
+    let mut consumer = queue.consumer().await.unwrap();
+    take(&mut consumer, "a").await.ack().await.unwrap();
+    queue.put_all([("9", 9), ("0", 0)]).await.unwrap();
+    assert_eq!(drain(&mut consumer).await, "0bc9");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_take_whose_session_expires_goes_for_the_same_item_again() {
+    let fixture = Fixture::in_memory().await;
+    let (client, proxy) = fixture.proxied_client().await;
+    ranked(&client).put_all([("0", 0), ("9", 9)]).await.unwrap();
+    let mut consumer = ranked(&client).consumer().await.unwrap();
+    let lock = (Lose::Reply, Match::create().path_contains("/jobs-locks/queue-"));
+    drop(interrupted(&proxy, lock, take(&mut consumer, "0"), proxy.expire_sessions()).await);
+}
