@@ -13,6 +13,7 @@ mod queue;
 mod queue_cost;
 mod queue_executors;
 mod queue_faults;
+mod queue_ids;
 mod queue_priority;
 mod queue_refusals;
 mod queue_rivals;
