@@ -1,10 +1,12 @@
 //! What clients do during a round.
 
 mod actor;
+mod barriers;
 mod bulk;
 mod config;
 mod counter;
 mod locks;
+mod ordered_queues;
 mod queue;
 mod writes;
 
@@ -33,6 +35,10 @@ pub(crate) enum Workload {
     MultiLock,
     Election,
     Queue,
+    PriorityQueue,
+    DelayQueue,
+    Barrier,
+    DoubleBarrier,
     Counter,
 }
 
@@ -49,6 +55,10 @@ impl Workload {
         Self::MultiLock,
         Self::Election,
         Self::Queue,
+        Self::PriorityQueue,
+        Self::DelayQueue,
+        Self::Barrier,
+        Self::DoubleBarrier,
         Self::Counter,
     ];
 
@@ -79,6 +89,10 @@ impl Workload {
             Self::MultiLock => locks::multi_lock(actor).await,
             Self::Election => locks::election(actor).await,
             Self::Queue => queue::step(actor, consumer).await,
+            Self::PriorityQueue => ordered_queues::priority(actor).await,
+            Self::DelayQueue => ordered_queues::delay(actor).await,
+            Self::Barrier => barriers::single(actor).await,
+            Self::DoubleBarrier => barriers::double(actor).await,
             Self::Counter => counter::step(actor).await,
         }
     }
