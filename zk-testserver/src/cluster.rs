@@ -102,7 +102,7 @@ impl Member {
         self.host.stop(self.index..self.index + 1);
     }
 
-    /// Stops it if it runs, and starts it on the same address, in step with the rest.
+    /// Stops it if it runs, and starts it on the same address, in sync with the rest.
     pub fn restart(&self) -> io::Result<()> {
         self.stop();
         self.host.resume(self.index..self.index + 1)
@@ -143,7 +143,7 @@ impl Member {
     /// have gone since. If the leader has changed meanwhile, or the [sync limit](Builder::sync_limit) has
     /// passed, it drops its clients and their requests instead.
     pub fn heal(&self) {
-        self.relink(|_| Link::InStep);
+        self.relink(|_| Link::InSync);
     }
 
     fn relink(&self, link: impl FnOnce(&Engine) -> Link) {

@@ -45,7 +45,7 @@ pub(crate) struct Host {
     ports: Vec<Mutex<Port>>,
     runtime: Handle,
     started: Instant,
-    alarm_moved: Notify,
+    deadline_moved: Notify,
     /// Signalled whenever the engine may have changed.
     pub changed: Notify,
 }
@@ -59,10 +59,10 @@ impl Host {
             ports: ports.into_iter().map(Mutex::new).collect(),
             runtime,
             started: Instant::now(),
-            alarm_moved: Notify::new(),
+            deadline_moved: Notify::new(),
             changed: Notify::new(),
         });
-        let mut tasks = vec![host.runtime.spawn(host.clone().keep_time())];
+        let mut tasks = vec![host.runtime.spawn(host.clone().run_timer())];
         tasks.extend((0..host.ports.len()).map(|member| host.runtime.spawn(host.clone().listen(member))));
         host.state.lock().services = tasks.iter().map(|task| task.abort_handle()).collect();
         host
@@ -88,36 +88,36 @@ impl Host {
         self.step(|state| act(&mut state.engine))
     }
 
-    /// Brings the engine to the present, acts, and wakes whoever has news.
+    /// Brings the engine to the present, acts, and wakes whoever has output.
     fn step<T>(&self, act: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.lock();
         state.engine.advance(millis(self.started.elapsed()));
         let result = act(&mut state);
         while let Some(id) = state.engine.ready.pop_first() {
-            if let Some((news, _)) = state.transports.get(&id) {
-                news.notify_one();
+            if let Some((wake_up, _)) = state.transports.get(&id) {
+                wake_up.notify_one();
             }
         }
         if let Some(deadline) = state.engine.next_deadline()
             && state.alarm.is_none_or(|alarm| deadline < alarm)
         {
             state.alarm = Some(deadline);
-            self.alarm_moved.notify_one();
+            self.deadline_moved.notify_one();
         }
         drop(state);
         self.changed.notify_waiters();
         result
     }
 
-    async fn keep_time(self: Arc<Self>) {
+    async fn run_timer(self: Arc<Self>) {
         loop {
             let alarm = self.step(|state| {
                 state.alarm = state.engine.next_deadline();
                 state.alarm
             });
             match alarm.and_then(|alarm| self.started.checked_add(Duration::from_millis(alarm))) {
-                Some(alarm) => drop(tokio::time::timeout_at(alarm, self.alarm_moved.notified()).await),
-                None => self.alarm_moved.notified().await,
+                Some(alarm) => drop(tokio::time::timeout_at(alarm, self.deadline_moved.notified()).await),
+                None => self.deadline_moved.notified().await,
             }
         }
     }
@@ -136,7 +136,7 @@ impl Host {
                 .into_iter()
                 .flatten()
                 .try_for_each(|port| port.lock().listen())?;
-            members.rev().for_each(|member| engine.set_link(member, Link::InStep));
+            members.rev().for_each(|member| engine.set_link(member, Link::InSync));
             Ok(())
         })
     }
@@ -172,18 +172,18 @@ impl Host {
             let Some(id) = (!state.ended).then(|| state.engine.accept(member, peer)).flatten() else {
                 return false;
             };
-            let news = Arc::new(Notify::new());
-            let task = self.runtime.spawn(self.clone().carry(id, news.clone(), reader, writer));
-            state.transports.insert(id, (news, task.abort_handle()));
+            let wake_up = Arc::new(Notify::new());
+            let task = self.runtime.spawn(self.clone().serve_connection(id, wake_up.clone(), reader, writer));
+            state.transports.insert(id, (wake_up, task.abort_handle()));
             true
         })
     }
 
     /// Moves one connection's bytes. It keeps reading while a write is blocked.
-    async fn carry(
+    async fn serve_connection(
         self: Arc<Self>,
         id: ConnId,
-        news: Arc<Notify>,
+        wake_up: Arc<Notify>,
         mut reader: impl AsyncRead + Unpin,
         mut writer: impl AsyncWrite + Unpin,
     ) {
@@ -210,7 +210,7 @@ impl Host {
                         output.clear();
                     }
                 }
-                () = news.notified() => {}
+                () = wake_up.notified() => {}
                 length = reader.read(&mut input), if flow == Flow::Read => received = Some(length.unwrap_or(0)),
             }
         }

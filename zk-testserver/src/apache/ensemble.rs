@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use futures::future::{join_all, try_join_all};
 
 use super::port::Port;
-use super::relay::{Entrance, Relays, Route, Way};
+use super::relay::{Direction, RelayPort, Relays, Route};
 use super::{ApacheBuilder, ApacheServer, poll_until};
 
 const SIZE: usize = 3;
@@ -127,7 +127,7 @@ impl ApacheEnsemble {
     /// Stalls all traffic between a member and its peers, until [`heal`](Self::heal). Clients still reach it,
     /// and it answers their pings and reads until it misses its peers, after `syncLimit` ticks.
     pub fn isolate(&self, member: usize) -> io::Result<()> {
-        self.relays_of(&[member])?.held.send_modify(|held| held.extend(ways_of(member)));
+        self.relays_of(&[member])?.held.send_modify(|held| held.extend(directions_of(member)));
         Ok(())
     }
 
@@ -170,10 +170,9 @@ impl ApacheEnsemble {
 
     async fn roles(&self) -> io::Result<Vec<Role>> {
         let roles = self.members.iter().enumerate().map(|(index, member)| async move {
-            let is_isolated = self
-                .relays
-                .as_ref()
-                .is_some_and(|relays| ways_of(index).all(|way| relays.held.borrow().contains(&way)));
+            let is_isolated = self.relays.as_ref().is_some_and(|relays| {
+                directions_of(index).all(|direction| relays.held.borrow().contains(&direction))
+            });
             if is_isolated || member.pid().is_none() {
                 return Ok(Role::Absent);
             }
@@ -189,7 +188,7 @@ impl ApacheEnsemble {
 }
 
 /// To each of the member's peers, and back.
-fn ways_of(member: usize) -> impl Iterator<Item = Way> {
+fn directions_of(member: usize) -> impl Iterator<Item = Direction> {
     (0..SIZE).filter(move |peer| *peer != member).flat_map(move |peer| [[member, peer], [peer, member]])
 }
 
@@ -199,14 +198,14 @@ async fn interpose_relays(views: &mut Views) -> io::Result<Relays> {
     let mut elections = Vec::new();
     for (from, view) in views.iter_mut().enumerate() {
         for (to, addresses) in view.iter_mut().enumerate().filter(|(to, _)| *to != from) {
-            let (quorum, election) = (Entrance::open()?, Entrance::open()?);
+            let (quorum, election) = (RelayPort::open()?, RelayPort::open()?);
             let real = std::mem::replace(addresses, (quorum.address, election.address));
-            relays.serve(quorum, Route { ends: [from, to], target: real.0, way_back: None })?;
+            relays.serve(quorum, Route { ends: [from, to], target: real.0, callback_address: None })?;
             elections.push((election, from, to, real.1));
         }
     }
-    for (entrance, from, to, target) in elections {
-        relays.serve(entrance, Route { ends: [from, to], target, way_back: Some(views[to][from].1) })?;
+    for (port, from, to, target) in elections {
+        relays.serve(port, Route { ends: [from, to], target, callback_address: Some(views[to][from].1) })?;
     }
     Ok(relays)
 }

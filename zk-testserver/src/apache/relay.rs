@@ -20,12 +20,12 @@ const DIAL_RETRIES: usize = 20;
 const DIAL_PAUSE: Duration = Duration::from_millis(50);
 
 /// A port that a relay will serve.
-pub(super) struct Entrance {
+pub(super) struct RelayPort {
     listener: std::net::TcpListener,
     pub(super) address: SocketAddr,
 }
 
-impl Entrance {
+impl RelayPort {
     pub(super) fn open() -> io::Result<Self> {
         let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         listener.set_nonblocking(true)?;
@@ -34,21 +34,21 @@ impl Entrance {
 }
 
 /// The member that sends, and the one that receives.
-pub(super) type Way = [usize; 2];
+pub(super) type Direction = [usize; 2];
 
 /// How one member calls one port of another.
 #[derive(Clone, Copy)]
 pub(super) struct Route {
-    pub(super) ends: Way,
+    pub(super) ends: Direction,
     pub(super) target: SocketAddr,
     /// For an election port: where the callee should call back.
-    pub(super) way_back: Option<SocketAddr>,
+    pub(super) callback_address: Option<SocketAddr>,
 }
 
 /// The relays run on a thread of their own, so that they outlive any one test's runtime.
 #[derive(Debug)]
 pub(super) struct Relays {
-    pub(super) held: watch::Sender<BTreeSet<Way>>,
+    pub(super) held: watch::Sender<BTreeSet<Direction>>,
     runtime: Handle,
     _running: oneshot::Sender<()>,
 }
@@ -70,10 +70,10 @@ impl Relays {
         Ok(Self { held: watch::Sender::default(), runtime, _running: running })
     }
 
-    pub(super) fn serve(&self, entrance: Entrance, route: Route) -> io::Result<()> {
+    pub(super) fn serve(&self, port: RelayPort, route: Route) -> io::Result<()> {
         let _context = self.runtime.enter();
-        let listener = TcpListener::from_std(entrance.listener)?;
-        let link = Link { route, held: self.held.subscribe() };
+        let listener = TcpListener::from_std(port.listener)?;
+        let link = Relay { route, held: self.held.subscribe() };
         let serve = move |caller, _| {
             tokio::spawn(link.clone().relay(caller));
         };
@@ -83,14 +83,14 @@ impl Relays {
 }
 
 #[derive(Clone)]
-struct Link {
+struct Relay {
     route: Route,
-    held: watch::Receiver<BTreeSet<Way>>,
+    held: watch::Receiver<BTreeSet<Direction>>,
 }
 
-impl Link {
-    async fn wait_until_open(&mut self, way: Way) -> io::Result<()> {
-        self.held.wait_for(|held| !held.contains(&way)).await.map(drop).map_err(io::Error::other)
+impl Relay {
+    async fn wait_until_open(&mut self, direction: Direction) -> io::Result<()> {
+        self.held.wait_for(|held| !held.contains(&direction)).await.map(drop).map_err(io::Error::other)
     }
 
     async fn relay(mut self, mut caller: TcpStream) -> io::Result<()> {
@@ -98,8 +98,8 @@ impl Link {
         self.wait_until_open([from, to]).await?;
         let mut callee = self.dial().await?;
         callee.set_nodelay(true)?;
-        if let Some(way_back) = self.route.way_back {
-            callee.write_all(&readdress_greeting(&mut caller, way_back).await?).await?;
+        if let Some(callback_address) = self.route.callback_address {
+            callee.write_all(&readdress_greeting(&mut caller, callback_address).await?).await?;
         }
         let ((from_caller, to_caller), (from_callee, to_callee)) = (caller.split(), callee.split());
         tokio::select! {
@@ -109,7 +109,7 @@ impl Link {
     }
 
     async fn dial(&self) -> io::Result<TcpStream> {
-        let retries = if self.route.way_back.is_none() { DIAL_RETRIES } else { 0 };
+        let retries = if self.route.callback_address.is_none() { DIAL_RETRIES } else { 0 };
         for _ in 0..retries {
             match TcpStream::connect(self.route.target).await {
                 Ok(stream) => return Ok(stream),
@@ -122,14 +122,14 @@ impl Link {
     /// A partition holds back the end of a stream as it does the bytes.
     async fn copy(
         mut self,
-        way: Way,
+        direction: Direction,
         mut from: impl AsyncRead + Unpin,
         mut to: impl AsyncWrite + Unpin,
     ) -> io::Result<()> {
         let mut buffer = Vec::with_capacity(64 << 10);
         loop {
             let read = from.read_buf(&mut buffer).await;
-            self.wait_until_open(way).await?;
+            self.wait_until_open(direction).await?;
             if read? == 0 {
                 return Ok(());
             }
@@ -141,7 +141,7 @@ impl Link {
 
 /// An election call opens with a version, the caller's id and its real address. A callee with a higher id
 /// hangs up and calls that address, which would go around the relays.
-async fn readdress_greeting(caller: &mut TcpStream, way_back: SocketAddr) -> io::Result<Vec<u8>> {
+async fn readdress_greeting(caller: &mut TcpStream, callback_address: SocketAddr) -> io::Result<Vec<u8>> {
     let mut version_and_id = [0; 16];
     caller.read_exact(&mut version_and_id).await?;
     let length = caller.read_u32().await?;
@@ -149,6 +149,6 @@ async fn readdress_greeting(caller: &mut TcpStream, way_back: SocketAddr) -> io:
         return Err(io::ErrorKind::InvalidData.into());
     }
     caller.read_exact(&mut vec![0; length as usize]).await?;
-    let address = way_back.to_string();
+    let address = callback_address.to_string();
     Ok([&version_and_id[..], &(address.len() as u32).to_be_bytes(), address.as_bytes()].concat())
 }

@@ -15,7 +15,7 @@ use crate::config::{Config, Millis};
 /// How a member stands to the rest.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Link {
-    InStep,
+    InSync,
     /// Applies commits only when one of its clients waits for them.
     Lagging,
     /// Applies each commit this much late.
@@ -31,7 +31,7 @@ pub(crate) enum Link {
 
 impl Link {
     pub(crate) fn is_up(self) -> bool {
-        matches!(self, Self::InStep | Self::Lagging | Self::Delayed(_))
+        matches!(self, Self::InSync | Self::Lagging | Self::Delayed(_))
     }
 }
 
@@ -51,7 +51,7 @@ pub(crate) struct MemberState {
     pub leads: bool,
     /// It was out of reach for too long, or while a leader came or went, so it starts afresh when it is back.
     pub outdated: bool,
-    /// Its own copy of the tree, unless it is in step.
+    /// Its own copy of the tree, unless it is in sync.
     pub view: Option<Tree>,
     /// The commits that `view` lacks, each with its time.
     pub backlog: VecDeque<(Millis, Arc<Txn>)>,
@@ -77,7 +77,7 @@ impl MemberState {
     pub(crate) fn new(address: &str, config: &Config) -> Self {
         Self {
             address: address.to_owned(),
-            link: Link::InStep,
+            link: Link::InSync,
             service: Service::None,
             leads: false,
             outdated: false,

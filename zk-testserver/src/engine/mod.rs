@@ -1,6 +1,6 @@
 //! The server without I/O: it is given bytes and the time, and hands back bytes and its next deadline.
 //!
-//! The leader's tree is the truth. A member in step reads that tree; one that is behind reads a copy, and
+//! The leader's tree is the truth. A member in sync reads that tree; one that is behind reads a copy, and
 //! replays the transactions that it has missed. A standalone server is an ensemble of one.
 
 mod auth;
@@ -69,7 +69,7 @@ pub(crate) struct Engine {
     /// Connections with news for their transport.
     pub ready: BTreeSet<ConnId>,
     /// The last output of closed connections, until their transport takes it.
-    farewells: BTreeMap<ConnId, BytesMut>,
+    final_output: BTreeMap<ConnId, BytesMut>,
     now: Millis,
     /// The wall time at which `now` was 0.
     started: i64,
@@ -93,7 +93,7 @@ impl Engine {
             traffic: Traffic::default(),
             is_overloaded: false,
             ready: BTreeSet::new(),
-            farewells: BTreeMap::new(),
+            final_output: BTreeMap::new(),
             now: 0,
             started,
             next_connection: 0,
@@ -153,7 +153,7 @@ impl Engine {
         self.handle_input(id);
         self.ready.remove(&id);
         let Some(conn) = self.connections.get_mut(&id) else {
-            output.unsplit(self.farewells.remove(&id).unwrap_or_default());
+            output.unsplit(self.final_output.remove(&id).unwrap_or_default());
             return Flow::Close;
         };
         if output.is_empty() {
@@ -169,7 +169,7 @@ impl Engine {
         let Some(mut conn) = self.connections.remove(&id) else { return };
         conn.count_output(&mut self.traffic);
         self.members[conn.member].forget(&conn);
-        self.farewells.insert(id, conn.output);
+        self.final_output.insert(id, conn.output);
         self.ready.insert(id);
     }
 

@@ -29,7 +29,7 @@ impl Engine {
         if matches!(link, Link::Stopped | Link::Alone) || (link.is_up() && member.outdated) {
             self.start_afresh(index);
         }
-        if matches!(link, Link::InStep | Link::Stopped) {
+        if matches!(link, Link::InSync | Link::Stopped) {
             while self.apply_next(index) {}
             self.members[index].view = None;
         } else {

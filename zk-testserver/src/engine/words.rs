@@ -30,7 +30,7 @@ impl Engine {
         self.close(id);
         match word {
             remote::RESTART => {
-                [Link::Stopped, Link::InStep].into_iter().for_each(|link| self.set_link(index, link))
+                [Link::Stopped, Link::InSync].into_iter().for_each(|link| self.set_link(index, link))
             }
             remote::HALT => self.set_link(index, Link::Stopped),
             _ => {}

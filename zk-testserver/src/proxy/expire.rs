@@ -10,7 +10,7 @@ use zk_proto::{ConnectRequest, ConnectResponse, Reader, Record, Request, frame};
 
 use super::pump::MAX_FRAME;
 use super::state::Session;
-use super::{Scope, Shared, Upstream, covers};
+use super::{ProxyCore, Scope, Upstream, covers};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// A client with another way to the ensemble can take its session back before our close arrives.
@@ -18,12 +18,12 @@ const ATTEMPTS: usize = 10;
 /// Far from the client's own ids, since a server matches commits to requests by session and xid.
 const CLOSE_XID: i32 = i32::MAX;
 
-struct HandshakesWait<'a>(&'a Shared);
+struct HandshakesWait<'a>(&'a ProxyCore);
 
 impl<'a> HandshakesWait<'a> {
-    fn begin(shared: &'a Shared) -> Self {
-        shared.state.lock().expiries_running += 1;
-        Self(shared)
+    fn begin(core: &'a ProxyCore) -> Self {
+        core.state.lock().expiries_running += 1;
+        Self(core)
     }
 }
 
@@ -35,28 +35,28 @@ impl Drop for HandshakesWait<'_> {
     }
 }
 
-pub(super) async fn expire_sessions(shared: &Shared, scope: &Scope) -> io::Result<usize> {
-    let _waiting = HandshakesWait::begin(shared);
-    let sessions: Vec<_> = shared.state.lock().sessions.values().cloned().collect();
+pub(super) async fn expire_sessions(core: &ProxyCore, scope: &Scope) -> io::Result<usize> {
+    let _waiting = HandshakesWait::begin(core);
+    let sessions: Vec<_> = core.state.lock().sessions.values().cloned().collect();
     let mut expired = 0;
     for session in sessions.iter().filter(|session| covers(scope, &session.upstream)) {
         let (id, upstream) = (session.granted.session_id, &session.upstream);
-        let outcome = timeout(TIMEOUT, expire(shared, session)).await.unwrap_or_else(|late| Err(late.into()));
+        let outcome = timeout(TIMEOUT, expire(core, session)).await.unwrap_or_else(|late| Err(late.into()));
         expired += usize::from(outcome.map_err(|error| {
             io::Error::new(error.kind(), format!("cannot expire session {id:#x} on {upstream}: {error}"))
         })?);
-        shared.state.lock().sessions.remove(&id);
+        core.state.lock().sessions.remove(&id);
     }
     Ok(expired)
 }
 
 /// Whether the session was still alive.
-async fn expire(shared: &Shared, session: &Session) -> io::Result<bool> {
+async fn expire(core: &ProxyCore, session: &Session) -> io::Result<bool> {
     let ConnectResponse { timeout_ms, session_id, password, read_only } = session.granted.clone();
     let resume = ConnectRequest { last_zxid_seen: 0, timeout_ms, session_id, password, read_only };
     let mut was_alive = false;
     for _ in 0..ATTEMPTS {
-        let mut server = (shared.dial)(session.upstream.to_string()).await?;
+        let mut server = (core.dial)(session.upstream.to_string()).await?;
         let (mut input, mut output) = (BytesMut::new(), BytesMut::new());
         frame::write(&mut output, |out| resume.write(out));
         let Ok(answer) = exchange(&mut server, &mut output, &mut input).await else { continue };

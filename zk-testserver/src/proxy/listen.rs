@@ -10,30 +10,30 @@ use tokio::io::{AsyncRead, AsyncWrite, DuplexStream};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
-use super::pump::Link;
-use super::{Aftermath, FaultProxy, Shared, Upstream};
+use super::pump::ProxiedConnection;
+use super::{Aftermath, FaultProxy, ProxyCore, Upstream};
 use crate::accept::accept_loop;
 
 const IN_MEMORY_BUFFER: usize = 256 << 10;
 
 /// What the handles own together; the proxy closes with it.
-pub(super) struct Front {
-    pub(super) shared: Arc<Shared>,
+pub(super) struct Frontend {
+    pub(super) core: Arc<ProxyCore>,
     /// Each upstream, and the port in front of it.
     ports: Vec<(Arc<str>, SocketAddr)>,
     chroot: String,
     listeners: JoinSet<()>,
 }
 
-impl Front {
+impl Frontend {
     fn new<S>(dial: impl Fn(String) -> BoxFuture<'static, io::Result<S>> + Send + Sync + 'static) -> Self
     where
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
         let dial =
             Box::new(move |address| dial(address).map_ok(|stream| Box::new(stream) as Upstream).boxed());
-        let shared = Arc::new(Shared { state: Default::default(), dial });
-        Self { shared, ports: Vec::new(), chroot: String::new(), listeners: JoinSet::new() }
+        let core = Arc::new(ProxyCore { state: Default::default(), dial });
+        Self { core, ports: Vec::new(), chroot: String::new(), listeners: JoinSet::new() }
     }
 
     fn into_proxy(self) -> FaultProxy {
@@ -41,9 +41,9 @@ impl Front {
     }
 }
 
-impl Drop for Front {
+impl Drop for Frontend {
     fn drop(&mut self) {
-        let mut state = self.shared.state.lock();
+        let mut state = self.core.state.lock();
         state.set_conditions(&None, |link| link.refuses = true);
         state.cut(&None);
     }
@@ -57,7 +57,7 @@ impl FaultProxy {
     pub async fn start(upstream: impl ToString) -> io::Result<Self> {
         let text = upstream.to_string();
         let (hosts, chroot) = text.split_at(text.find('/').unwrap_or(text.len()));
-        let mut front = Front::new(|address| dial_tcp(address).boxed());
+        let mut front = Frontend::new(|address| dial_tcp(address).boxed());
         front.chroot = chroot.trim().to_owned();
         let hosts: Vec<_> = hosts.split(',').map(str::trim).filter(|host| !host.is_empty()).collect();
         let has_port =
@@ -69,7 +69,7 @@ impl FaultProxy {
         for host in hosts {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
             front.ports.push((host.into(), listener.local_addr()?));
-            front.listeners.spawn(accept(listener, front.shared.clone(), host.into()));
+            front.listeners.spawn(accept(listener, front.core.clone(), host.into()));
         }
         Ok(front.into_proxy())
     }
@@ -85,9 +85,9 @@ impl FaultProxy {
         D: Fn(String) -> BoxFuture<'static, io::Result<S>> + Send + Sync + 'static,
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
-        let proxy = Front::new(dialer).into_proxy();
+        let proxy = Frontend::new(dialer).into_proxy();
         let front = proxy.front.clone();
-        (proxy, move |address: String| dial_in_memory(front.shared.clone(), address).boxed())
+        (proxy, move |address: String| dial_in_memory(front.core.clone(), address).boxed())
     }
 
     /// What clients connect to: the upstream's connect string, with the proxy's ports in place of its hosts.
@@ -110,16 +110,16 @@ async fn dial_tcp(address: String) -> io::Result<TcpStream> {
     Ok(stream)
 }
 
-async fn dial_in_memory(shared: Arc<Shared>, address: String) -> io::Result<DuplexStream> {
-    let (link, server) = Link::dial(shared, address.into()).await?;
+async fn dial_in_memory(core: Arc<ProxyCore>, address: String) -> io::Result<DuplexStream> {
+    let (link, server) = ProxiedConnection::dial(core, address.into()).await?;
     let (near, far) = tokio::io::duplex(IN_MEMORY_BUFFER);
     tokio::spawn(link.run(far, server));
     Ok(near)
 }
 
-async fn accept(listener: TcpListener, shared: Arc<Shared>, upstream: Arc<str>) {
+async fn accept(listener: TcpListener, core: Arc<ProxyCore>, upstream: Arc<str>) {
     let serve = |client, _| {
-        let dialing = Link::dial(shared.clone(), upstream.clone());
+        let dialing = ProxiedConnection::dial(core.clone(), upstream.clone());
         tokio::spawn(async move {
             if let Ok((link, server)) = dialing.await {
                 link.run(client, server).await;

@@ -21,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 use zk_proto::{OpCode, WatcherEvent};
 
 use crate::Traffic;
-use listen::Front;
+use listen::Frontend;
 pub use log::SeenRequest;
 pub use matcher::Match;
 pub use rule::{Aftermath, Fault, Hold};
@@ -39,7 +39,7 @@ fn covers(scope: &Scope, upstream: &str) -> bool {
     scope.as_deref().is_none_or(|only| only == upstream)
 }
 
-struct Shared {
+struct ProxyCore {
     state: Mutex<State>,
     dial: Box<dyn Fn(String) -> BoxFuture<'static, io::Result<Upstream>> + Send + Sync>,
 }
@@ -51,7 +51,7 @@ struct Shared {
 /// [`heal`](Self::heal).
 #[derive(Clone)]
 pub struct FaultProxy {
-    front: Arc<Front>,
+    front: Arc<Frontend>,
     scope: Scope,
     aftermath: Aftermath,
 }
@@ -185,7 +185,7 @@ impl FaultProxy {
     /// # Cancel safety
     /// Dropping the future can leave some sessions alive and their clients disconnected.
     pub async fn expire_sessions(&self) -> io::Result<usize> {
-        expire::expire_sessions(&self.front.shared, &self.scope).await
+        expire::expire_sessions(&self.front.core, &self.scope).await
     }
 
     /// How many connections clients have open.
@@ -258,7 +258,7 @@ impl FaultProxy {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.front.shared.state.lock()
+        self.front.core.state.lock()
     }
 }
 

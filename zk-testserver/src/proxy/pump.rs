@@ -14,9 +14,9 @@ use tokio_util::sync::CancellationToken;
 use zk_proto::frame;
 
 use super::bandwidth::Pacer;
-use super::rule::Subject;
+use super::rule::FrameKind;
 use super::state::{Direction, Signals, State, Verdict};
-use super::{Shared, Upstream};
+use super::{ProxyCore, Upstream};
 
 /// A longer frame is passed on unread. The first bytes of TLS and of four letter words read as longer.
 pub(super) const MAX_FRAME: usize = 256 << 20;
@@ -27,18 +27,18 @@ const MAX_WAITING_WHEN_LIMITED: usize = 64 << 10;
 const READ_BUFFER: usize = 32 << 10;
 
 /// A connection's entry in the state, which goes when this does.
-pub(super) struct Link {
-    shared: Arc<Shared>,
+pub(super) struct ProxiedConnection {
+    core: Arc<ProxyCore>,
     id: u64,
     signals: Arc<Signals>,
 }
 
-impl Link {
-    pub(super) async fn dial(shared: Arc<Shared>, upstream: Arc<str>) -> io::Result<(Self, Upstream)> {
-        let (id, signals) = shared.state.lock().admit(&upstream).ok_or(io::ErrorKind::ConnectionRefused)?;
-        let link = Self { shared, id, signals };
-        let dialed = (link.shared.dial)(upstream.to_string()).await;
-        let is_silent = link.shared.state.lock().connections.get(&id).is_some_and(|open| open.is_silent);
+impl ProxiedConnection {
+    pub(super) async fn dial(core: Arc<ProxyCore>, upstream: Arc<str>) -> io::Result<(Self, Upstream)> {
+        let (id, signals) = core.state.lock().admit(&upstream).ok_or(io::ErrorKind::ConnectionRefused)?;
+        let link = Self { core, id, signals };
+        let dialed = (link.core.dial)(upstream.to_string()).await;
+        let is_silent = link.core.state.lock().connections.get(&id).is_some_and(|open| open.is_silent);
         match dialed {
             // Silence hides a dead server too.
             Err(_) if is_silent => Ok((link, Box::new(tokio::io::empty()))),
@@ -52,28 +52,28 @@ impl Link {
         tokio::select! {
             biased;
             () = self.signals.cut.cancelled() => {}
-            () = Lane::new(&self, Direction::ToServer).run(from_client, to_server) => {}
-            () = Lane::new(&self, Direction::ToClient).run(from_server, to_client) => {}
+            () = Pump::new(&self, Direction::ToServer).run(from_client, to_server) => {}
+            () = Pump::new(&self, Direction::ToClient).run(from_server, to_client) => {}
         }
     }
 }
 
-impl Drop for Link {
+impl Drop for ProxiedConnection {
     fn drop(&mut self) {
-        self.shared.state.lock().connections.remove(&self.id);
+        self.core.state.lock().connections.remove(&self.id);
     }
 }
 
 struct Waiting {
     /// With its length prefix.
     bytes: Bytes,
-    subject: Subject,
+    subject: FrameKind,
     arrived: Instant,
     held_until: Option<CancellationToken>,
 }
 
-/// What keeps a lane's next frame, or the end of its stream, from going on.
-enum Obstacle {
+/// What keeps a pump's next frame, or the end of its stream, from going on.
+enum BlockedBy {
     /// Nothing is waiting, or only a change of conditions can help.
     Idle,
     Delay(Duration),
@@ -83,8 +83,8 @@ enum Obstacle {
 }
 
 /// One direction of a connection.
-struct Lane<'a> {
-    link: &'a Link,
+struct Pump<'a> {
+    link: &'a ProxiedConnection,
     direction: Direction,
     input: BytesMut,
     waiting: VecDeque<Waiting>,
@@ -98,8 +98,8 @@ struct Lane<'a> {
     pacer: Pacer,
 }
 
-impl<'a> Lane<'a> {
-    fn new(link: &'a Link, direction: Direction) -> Self {
+impl<'a> Pump<'a> {
+    fn new(link: &'a ProxiedConnection, direction: Direction) -> Self {
         Self {
             link,
             direction,
@@ -120,8 +120,8 @@ impl<'a> Lane<'a> {
     async fn run(mut self, mut source: impl AsyncRead + Unpin, mut sink: impl AsyncWrite + Unpin) {
         let link = self.link;
         loop {
-            let obstacle = self.advance(&mut link.shared.state.lock());
-            if matches!(obstacle, Obstacle::Ended) && !self.needs_flush {
+            let obstacle = self.advance(&mut link.core.state.lock());
+            if matches!(obstacle, BlockedBy::Ended) && !self.needs_flush {
                 break;
             }
             // The bandwidth limit applies on the client's side, where requests are read and replies written.
@@ -145,8 +145,8 @@ impl<'a> Lane<'a> {
                 () = obstacle.cleared() => {}
                 () = sleep_until(self.pacer.busy_until), if allowance == 0 => {}
                 read = source.read_buf(&mut self.input), if reads => match read {
-                    Ok(length @ 1..) => self.receive(length, &mut link.shared.state.lock()),
-                    Ok(0) | Err(_) => self.end_source(&mut link.shared.state.lock()),
+                    Ok(length @ 1..) => self.receive(length, &mut link.core.state.lock()),
+                    Ok(0) | Err(_) => self.end_source(&mut link.core.state.lock()),
                 },
             }
             if self.direction == Direction::ToClient {
@@ -185,7 +185,7 @@ impl<'a> Lane<'a> {
             let length = frame::peek_length(&self.input, MAX_FRAME);
             connection.is_opaque |= length.is_err();
             let (bytes, subject) = match length {
-                _ if connection.is_opaque => (self.input.split().freeze(), Subject::Unknown),
+                _ if connection.is_opaque => (self.input.split().freeze(), FrameKind::Unknown),
                 Ok(Some(length)) if self.input.len() >= frame::PREFIX + length => {
                     let bytes = self.input.split_to(frame::PREFIX + length).freeze();
                     let subject = self.identify(state, bytes.slice(frame::PREFIX..));
@@ -198,13 +198,13 @@ impl<'a> Lane<'a> {
         }
     }
 
-    fn identify(&mut self, state: &mut State, body: Bytes) -> Subject {
+    fn identify(&mut self, state: &mut State, body: Bytes) -> FrameKind {
         if std::mem::replace(&mut self.saw_handshake, true) {
-            return state.observe(self.link.id, self.direction, body).unwrap_or(Subject::Unknown);
+            return state.observe(self.link.id, self.direction, body).unwrap_or(FrameKind::Unknown);
         }
         // A copy, or the session's password would pin the whole read buffer.
         state.observe_handshake(self.link.id, self.direction, Bytes::copy_from_slice(&body));
-        Subject::Handshake
+        FrameKind::Handshake
     }
 
     fn end_source(&mut self, state: &mut State) {
@@ -218,31 +218,31 @@ impl<'a> Lane<'a> {
     }
 
     /// Moves every frame that may go on to the output.
-    fn advance(&mut self, state: &mut State) -> Obstacle {
+    fn advance(&mut self, state: &mut State) -> BlockedBy {
         while !self.is_cut {
             let Some(connection) = state.connections.get(&self.link.id) else { break };
             let conditions = state.conditions(&connection.upstream);
             self.bandwidth = conditions.bandwidth;
             if connection.is_silent {
-                return Obstacle::Idle;
+                return BlockedBy::Idle;
             }
             let Some(next) = self.waiting.front_mut() else {
                 let ends = self.source_ended && !conditions.loses[self.direction as usize];
-                return if ends { Obstacle::Ended } else { Obstacle::Idle };
+                return if ends { BlockedBy::Ended } else { BlockedBy::Idle };
             };
             if let Some(released) = next.held_until.as_ref().filter(|released| !released.is_cancelled()) {
-                return Obstacle::Hold(released.clone());
+                return BlockedBy::Hold(released.clone());
             }
-            if state.expiries_running > 0 && matches!(next.subject, Subject::Handshake) {
-                return Obstacle::Idle;
+            if state.expiries_running > 0 && matches!(next.subject, FrameKind::Handshake) {
+                return BlockedBy::Idle;
             }
             if !conditions.delay.is_zero() {
                 let left = conditions.delay.saturating_sub(next.arrived.elapsed());
                 if !left.is_zero() {
-                    return Obstacle::Delay(left);
+                    return BlockedBy::Delay(left);
                 }
             }
-            match state.judge(self.link.id, self.direction, &next.subject, next.held_until.is_some()) {
+            match state.decide(self.link.id, self.direction, &next.subject, next.held_until.is_some()) {
                 Verdict::HoldUntil(released) => {
                     next.held_until = Some(released);
                     continue;
@@ -261,11 +261,11 @@ impl<'a> Lane<'a> {
             self.waiting_bytes -= next.bytes.len();
             self.waiting.pop_front();
         }
-        Obstacle::Ended
+        BlockedBy::Ended
     }
 }
 
-impl Obstacle {
+impl BlockedBy {
     async fn cleared(self) {
         match self {
             Self::Idle | Self::Ended => pending().await,
@@ -275,7 +275,7 @@ impl Obstacle {
     }
 }
 
-/// Writes up to `limit` bytes of the output. A peer that has gone gets nothing; the other lane, which reads
+/// Writes up to `limit` bytes of the output. A peer that has gone gets nothing; the other pump, which reads
 /// from that peer, ends the connection.
 async fn deliver(sink: &mut (impl AsyncWrite + Unpin), output: &mut BytesMut, limit: usize) {
     let written = sink.write_all_buf(&mut Buf::take(&mut *output, limit)).await;

@@ -81,16 +81,16 @@ impl Hold {
 }
 
 /// A frame, as far as rules can tell.
-pub(super) enum Subject {
-    Request(Asked),
-    Reply(Asked),
+pub(super) enum FrameKind {
+    Request(TrackedRequest),
+    Reply(TrackedRequest),
     Notification(WatcherEvent),
     Handshake,
     Unknown,
 }
 
 #[derive(Clone)]
-pub(super) struct Asked {
+pub(super) struct TrackedRequest {
     pub(super) xid: i32,
     /// The position among all requests that the proxy has seen.
     pub(super) serial: u64,
@@ -138,16 +138,16 @@ impl Rule {
     }
 
     /// Whether this is the frame that the rule waits for. Earlier matches are counted off.
-    pub(super) fn strikes(&mut self, subject: &Subject) -> bool {
+    pub(super) fn strikes(&mut self, subject: &FrameKind) -> bool {
         match (&mut self.target, subject) {
-            (Target::Request(choice), Subject::Request(asked))
-            | (Target::Reply(choice), Subject::Reply(asked)) => {
+            (Target::Request(choice), FrameKind::Request(asked))
+            | (Target::Reply(choice), FrameKind::Reply(asked)) => {
                 if asked.serial < self.first_serial || !choice.matches(&asked.request) {
                     return false;
                 }
                 choice.skip.checked_sub(1).map(|left| choice.skip = left).is_none()
             }
-            (Target::Notification(predicate), Subject::Notification(event)) => predicate(event),
+            (Target::Notification(predicate), FrameKind::Notification(event)) => predicate(event),
             _ => false,
         }
     }

@@ -13,7 +13,7 @@ use zk_proto::{
 };
 
 use super::log::{Log, SeenRequest};
-use super::rule::{Aftermath, Asked, Effect, Rule, Subject};
+use super::rule::{Aftermath, Effect, FrameKind, Rule, TrackedRequest};
 use super::{Match, Scope, covers};
 use crate::engine::can_be_throttled;
 
@@ -56,7 +56,7 @@ pub(super) struct Connection {
     /// Its bytes are not frames: a four letter word, or TLS.
     pub(super) is_opaque: bool,
     session_id: i64,
-    at_server: VecDeque<Asked>,
+    at_server: VecDeque<TrackedRequest>,
     unanswered: usize,
 }
 
@@ -172,7 +172,7 @@ impl State {
     }
 
     /// Decodes and records a frame as it arrives. One that makes no sense is `None`, and passes all the same.
-    pub(super) fn observe(&mut self, id: u64, direction: Direction, body: Bytes) -> Option<Subject> {
+    pub(super) fn observe(&mut self, id: u64, direction: Direction, body: Bytes) -> Option<FrameKind> {
         let (connection, size, mut reader) = (self.connections.get_mut(&id)?, body.len(), Reader::new(body));
         if direction == Direction::ToServer {
             let RequestHeader { xid, opcode } = reader.read().ok()?;
@@ -190,27 +190,27 @@ impl State {
                 starts_round_trip,
             };
             self.log.record(seen);
-            return Some(Subject::Request(Asked { xid, serial, request, is_throttled: false }));
+            return Some(FrameKind::Request(TrackedRequest { xid, serial, request, is_throttled: false }));
         }
         let header: ReplyHeader = reader.read().ok()?;
         if header.xid == xid::NOTIFICATION {
             self.log.traffic.notifications += 1;
-            return reader.read().ok().map(Subject::Notification);
+            return reader.read().ok().map(FrameKind::Notification);
         }
         let position = connection.at_server.iter().position(|asked| asked.xid == header.xid)?;
         let asked = connection.at_server.remove(position)?;
         if *asked.request == Request::CloseSession {
             self.sessions.remove(&connection.session_id);
         }
-        Some(Subject::Reply(asked))
+        Some(FrameKind::Reply(asked))
     }
 
     /// Decides the fate of the frame whose turn it is. One that was held has met its rule already.
-    pub(super) fn judge(
+    pub(super) fn decide(
         &mut self,
         id: u64,
         direction: Direction,
-        subject: &Subject,
+        subject: &FrameKind,
         was_held: bool,
     ) -> Verdict {
         let Some(upstream) = self.connections.get(&id).map(|open| open.upstream.clone()) else {
@@ -224,7 +224,7 @@ impl State {
             rule.fired.cancel();
             return match rule.effect {
                 Effect::HoldUntil(released) => Verdict::HoldUntil(released),
-                Effect::Lose(aftermath) => self.suffer(id, aftermath, &rule.scope),
+                Effect::Lose(aftermath) => self.apply_aftermath(id, aftermath, &rule.scope),
             };
         }
         let throttles = self.conditions(&upstream).throttles.clone();
@@ -234,15 +234,15 @@ impl State {
             return Verdict::Discard;
         }
         match subject {
-            Subject::Request(asked) => {
+            FrameKind::Request(asked) => {
                 let is_throttled = can_be_throttled(asked.request.opcode())
                     && throttles.is_some_and(|choice| choice.matches(&asked.request));
-                connection.at_server.push_back(Asked { is_throttled, ..asked.clone() });
+                connection.at_server.push_back(TrackedRequest { is_throttled, ..asked.clone() });
                 if is_throttled {
                     return Verdict::Replace(placeholder_request(asked.xid));
                 }
             }
-            Subject::Reply(asked) => {
+            FrameKind::Reply(asked) => {
                 connection.unanswered = connection.unanswered.saturating_sub(1);
                 if asked.is_throttled {
                     return Verdict::Replace(throttled_reply(asked.xid));
@@ -253,14 +253,14 @@ impl State {
         Verdict::Pass
     }
 
-    fn take_rule(&mut self, upstream: &str, subject: &Subject) -> Option<Rule> {
+    fn take_rule(&mut self, upstream: &str, subject: &FrameKind) -> Option<Rule> {
         self.rules.retain(|rule| !rule.is_withdrawn());
         let index =
             self.rules.iter_mut().position(|rule| covers(&rule.scope, upstream) && rule.strikes(subject))?;
         Some(self.rules.remove(index))
     }
 
-    fn suffer(&mut self, id: u64, aftermath: Aftermath, scope: &Scope) -> Verdict {
+    fn apply_aftermath(&mut self, id: u64, aftermath: Aftermath, scope: &Scope) -> Verdict {
         // Set aside, so that cutting the others leaves this one to deliver its earlier frames.
         let Some(mut victim) = self.connections.remove(&id) else { return Verdict::Cut };
         match aftermath {

@@ -22,13 +22,13 @@ const LONG_SESSION: i32 = 600_000;
 type Dialer = Box<dyn Fn(String) -> BoxFuture<'static, io::Result<DuplexStream>>>;
 
 /// A proxy in front of an in-memory cluster, for a paused clock.
-struct Rig {
+struct Setup {
     cluster: TestCluster,
     proxy: FaultProxy,
     dialer: Dialer,
 }
 
-impl Rig {
+impl Setup {
     async fn start() -> Self {
         let cluster = TestCluster::builder(3).in_memory().start().await.unwrap();
         let (proxy, dialer) = FaultProxy::in_memory(cluster.dialer());
