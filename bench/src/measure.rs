@@ -66,7 +66,8 @@ pub(crate) async fn timed<T>(
     work: impl Future<Output = Result<T>>,
 ) -> Result<(T, Elapsed)> {
     let cpu_time = || pid.and_then(platform::cpu_time);
-    let (cpu_before, started) = (cpu_time(), Instant::now());
+    let cpu_before = cpu_time();
+    let started = Instant::now();
     let output = work.await?;
     let wall = started.elapsed();
     let cpu = cpu_time().zip(cpu_before).map(|(after, before)| after.saturating_sub(before));
@@ -110,7 +111,8 @@ pub(crate) fn percentile(values: impl IntoIterator<Item = f64>, rank: usize) -> 
     let mut values: Vec<_> = values.into_iter().collect();
     values.sort_unstable_by(f64::total_cmp);
     let position = (values.len().checked_sub(1)? * rank) as f64 / 100.0;
-    let (below, above) = (values[position.floor() as usize], values[position.ceil() as usize]);
+    let below = values[position.floor() as usize];
+    let above = values[position.ceil() as usize];
     Some(below + (above - below) * position.fract())
 }
 

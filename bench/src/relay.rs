@@ -75,7 +75,8 @@ impl Drop for Hold<'_> {
 
 impl Shared {
     fn serve(self: &Arc<Self>, client: TcpStream, server: SocketAddr, delay: Duration) -> io::Result<()> {
-        let (client, server) = (Arc::new(client), Arc::new(TcpStream::connect(server)?));
+        let client = Arc::new(client);
+        let server = Arc::new(TcpStream::connect(server)?);
         client.set_nodelay(true)?;
         server.set_nodelay(true)?;
         self.clients.send_modify(|clients| clients.push(client.clone()));

@@ -264,7 +264,8 @@ impl Table {
         let sessions = self.size(200);
         let seconds = |full| Duration::from_secs(full) / if self.quick { 10 } else { 1 };
         let recovery = seconds(2);
-        let (idle, stall) = (Event::Idle(seconds(15)), Event::LeaderStall(seconds(4)));
+        let idle = Event::Idle(seconds(15));
+        let stall = Event::LeaderStall(seconds(4));
         let subscribers = |nodes, reads, event| Fleet {
             work: Work::Subscribe { sessions, reads },
             tree: Shape { nodes, fanout: nodes, ..Shape::EMPTY },
@@ -296,7 +297,8 @@ impl Table {
         self.add("fleet-long-queue", "A consumer starts on 100,000 items of 800 bytes", Load,
             on_one_server(Work::TakeOne { items: self.size(100_000), item_size: 800 }), &[AtMost(5e6, Bytes)]);
 
-        let (tasks, value_size) = (self.size(2_000), self.size(1_000_000));
+        let tasks = self.size(2_000);
+        let value_size = self.size(1_000_000);
         let large = |nodes| Shape { nodes, fanout: nodes, value_size, small_nodes: 0 };
         for (name, title, work, tree) in [
             ("memory-one-node", "2,000 tasks read one node of 1 MB", Work::ReadOnce { tasks }, large(1)),

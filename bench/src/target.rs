@@ -38,7 +38,8 @@ impl Target {
 
     /// Has the server's JIT compiler see each common request, so that the first implementation is not the slowest.
     pub(crate) async fn warm_up(&self, length: Duration) -> Result<()> {
-        let (client, started) = (&self.client, Instant::now());
+        let client = &self.client;
+        let started = Instant::now();
         let tasks = (0..WARM_UP_TASKS).map(async |_| {
             while started.elapsed() < length {
                 let path = client

@@ -35,7 +35,9 @@ impl Shape {
 /// A value starts with its node's number, as far as that fits, so that a reply given to the wrong caller shows.
 pub(crate) fn value(node: usize, size: usize, filler: u8) -> Vec<u8> {
     let mut value = vec![filler; size];
-    value.iter_mut().zip((node as u32).to_le_bytes()).for_each(|(slot, byte)| *slot = byte);
+    for (slot, byte) in value.iter_mut().zip((node as u32).to_le_bytes()) {
+        *slot = byte;
+    }
     value
 }
 
@@ -99,7 +101,8 @@ impl Tree {
         let per_transaction = (TRANSACTION_BYTES / (self.shape.value_size + BYTES_PER_OPERATION)).max(1);
         let commits = nodes.chunks(per_transaction).map(|nodes| {
             let filled = nodes.iter().fold(self.client.transaction(), |transaction, &node| {
-                let (path, value) = (&self.paths[node], value(node, self.shape.size_of(node), self.filler));
+                let path = &self.paths[node];
+                let value = value(node, self.shape.size_of(node), self.filler);
                 if create { transaction.create(path, value) } else { transaction.set_data(path, value) }
             });
             filled.commit()

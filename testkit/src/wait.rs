@@ -28,7 +28,8 @@ pub fn eventually(what: &str, condition: impl AsyncFnMut() -> bool) -> impl Futu
 /// That of `future`.
 #[track_caller]
 pub fn soon<F: IntoFuture>(future: F) -> impl Future<Output = F::Output> {
-    let (caller, future) = (Location::caller(), future.into_future());
+    let caller = Location::caller();
+    let future = future.into_future();
     async move { timeout(PATIENCE, future).await.unwrap_or_else(|_| panic!("{caller}: not done in {PATIENCE:?}")) }
 }
 

@@ -211,7 +211,8 @@ impl AnyServer {
 
 /// Reads session ids in hex, each followed by its paths, indented.
 fn paths_by_session(listing: &str) -> io::Result<Vec<(i64, String)>> {
-    let (mut session, mut paths) = (0, Vec::new());
+    let mut session = 0;
+    let mut paths = Vec::new();
     for line in listing.lines().filter(|line| !line.is_empty()) {
         if let Some(path) = line.strip_prefix('\t') {
             paths.push((session, path.to_owned()));

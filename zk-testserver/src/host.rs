@@ -70,12 +70,16 @@ impl Host {
 
     /// Frees the ports and ends every task.
     pub(crate) fn end(&self) {
-        self.ports.iter().for_each(|port| port.lock().release());
+        for port in &self.ports {
+            port.lock().release();
+        }
         let mut state = self.state.lock();
         state.ended = true;
         state.engine.close_where(|_, _| true);
         let transports = std::mem::take(&mut state.transports).into_values().map(|(_, task)| task);
-        transports.chain(state.services.drain(..)).for_each(|task| task.abort());
+        for task in transports.chain(state.services.drain(..)) {
+            task.abort();
+        }
     }
 
     pub(crate) fn inspect<T>(&self, look: impl FnOnce(&Engine) -> T) -> T {
@@ -124,7 +128,9 @@ impl Host {
 
     /// Stops these members. Their ports refuse connections, and stay reserved.
     pub(crate) fn stop(&self, members: Range<usize>) {
-        self.ports.get(members.clone()).into_iter().flatten().for_each(|port| port.lock().refuse());
+        for port in self.ports.get(members.clone()).into_iter().flatten() {
+            port.lock().refuse();
+        }
         self.control(|engine| members.for_each(|member| engine.set_link(member, Link::Stopped)));
     }
 
@@ -136,7 +142,9 @@ impl Host {
                 .into_iter()
                 .flatten()
                 .try_for_each(|port| port.lock().listen())?;
-            members.rev().for_each(|member| engine.set_link(member, Link::InSync));
+            for member in members.rev() {
+                engine.set_link(member, Link::InSync);
+            }
             Ok(())
         })
     }
@@ -187,7 +195,8 @@ impl Host {
         mut reader: impl AsyncRead + Unpin,
         mut writer: impl AsyncWrite + Unpin,
     ) {
-        let (mut input, mut output) = (vec![0; FIRST_READ], BytesMut::new());
+        let mut input = vec![0; FIRST_READ];
+        let mut output = BytesMut::new();
         let mut received = None;
         loop {
             let flow = self.step(|state| {

@@ -47,7 +47,9 @@ impl Port {
         if self.listener.is_none() {
             let socket = self.reservation.take().map_or_else(|| bind(self.address), Ok)?;
             self.listener = Some(socket.listen(BACKLOG)?);
-            self.acceptor.take().into_iter().for_each(Waker::wake);
+            if let Some(acceptor) = self.acceptor.take() {
+                acceptor.wake();
+            }
         }
         Ok(())
     }
@@ -69,7 +71,10 @@ impl Port {
     }
 
     pub(crate) fn release(&mut self) {
-        (self.listener, self.reservation, self.acceptor, self.released) = (None, None, None, true);
+        self.listener = None;
+        self.reservation = None;
+        self.acceptor = None;
+        self.released = true;
     }
 
     pub(crate) fn poll_accept(

@@ -28,20 +28,24 @@ pub(crate) fn chart(outcomes: &[Outcome]) -> String {
     let heading = "Speed as a multiple of the fastest peer's (logarithmic; longer is better)";
     let mut shapes = vec![text(WIDTH / 2.0, 26.0, "middle", heading)];
     for tick in TICKS.into_iter().filter(|tick| (low..=high).contains(tick)) {
-        let (x, colour) = (x(tick), if tick == 1.0 { "#57606a" } else { "#d8dee4" });
+        let x = x(tick);
+        let colour = if tick == 1.0 { "#57606a" } else { "#d8dee4" };
         shapes.push(format!(r#"<path d="M{x:.1} {TOP}V{bottom}" stroke="{colour}"/>"#));
         shapes.push(text(x, bottom + 18.0, "middle", &format!("{tick}x")));
     }
     for (line, (title, (peer, ratio))) in bars.iter().enumerate() {
         let y = TOP + LINE * line as f64 + 5.0;
-        let (left, right) = (x(ratio.min(1.0)), x(ratio.max(1.0)));
-        let (width, colour) = (right - left, if *ratio >= 1.0 { "#0969da" } else { "#cf222e" });
+        let left = x(ratio.min(1.0));
+        let right = x(ratio.max(1.0));
+        let width = right - left;
+        let colour = if *ratio >= 1.0 { "#0969da" } else { "#cf222e" };
         shapes
             .push(format!(r#"<rect x="{left:.1}" y="{y}" width="{width:.1}" height="18" fill="{colour}"/>"#));
         shapes.push(text(PLOT_LEFT - 10.0, y + 14.0, "end", title));
         shapes.push(text(right + 6.0, y + 14.0, "start", &format!("{}x {peer}", number(*ratio))));
     }
-    let (height, shapes) = (bottom + 32.0, shapes.join("\n"));
+    let height = bottom + 32.0;
+    let shapes = shapes.join("\n");
     format!(
         r##"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" font-family="sans-serif" font-size="13">
 <title>{heading}</title>

@@ -50,7 +50,9 @@ pub(super) fn table(header: &[impl ToString], body: impl Iterator<Item = Vec<Str
     let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0);
     let mut widths: Vec<_> = (0..header.len()).map(width).collect();
     // The last column can be far wider than a terminal.
-    widths.last_mut().into_iter().for_each(|last| *last = lines[0][header.len() - 1].len());
+    if let Some(last) = widths.last_mut() {
+        *last = lines[0][header.len() - 1].len();
+    }
     lines.insert(1, widths.iter().map(|&width| "-".repeat(width)).collect());
     let render = |line: &Vec<String>| {
         line.iter().zip(&widths).map(|(cell, width)| format!("| {cell:width$} ")).collect::<String>() + "|\n"

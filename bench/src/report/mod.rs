@@ -52,7 +52,9 @@ impl Progress {
             };
             self.print(&format!("\n[{seconds} s] {name}: {title}\n{figures}"));
         }
-        outcome.failures().for_each(|failure| self.print(&format!("FAILED {failure}")));
+        for failure in outcome.failures() {
+            self.print(&format!("FAILED {failure}"));
+        }
     }
 }
 

@@ -147,7 +147,8 @@ impl Event {
             }
             Self::RollingRestart => {
                 // The leader goes last, as operators do it, so there is one election.
-                let (leader, members) = (ensemble.leader().await?, ensemble.members().len());
+                let leader = ensemble.leader().await?;
+                let members = ensemble.members().len();
                 for step in 1..=members {
                     meter.restart((leader + step) % members).await?;
                     ensemble.wait_until_serving().await?;

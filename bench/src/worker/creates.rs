@@ -29,9 +29,11 @@ pub(super) async fn one_request_each<L: Library>(
     client: &L,
     nodes: Vec<(String, Vec<u8>)>,
 ) -> Result<Vec<bool>> {
-    let (share, nodes) = (nodes.len().div_ceil(CREATES_IN_FLIGHT), Arc::new(nodes));
+    let share = nodes.len().div_ceil(CREATES_IN_FLIGHT);
+    let nodes = Arc::new(nodes);
     let tasks = (0..CREATES_IN_FLIGHT).map(|task| {
-        let (client, nodes) = (client.clone(), nodes.clone());
+        let client = client.clone();
+        let nodes = nodes.clone();
         async move {
             let mut created = Vec::new();
             for (path, value) in nodes.chunks(share).nth(task).unwrap_or_default() {

@@ -32,7 +32,8 @@ pub(super) async fn subscribe(job: &Arc<Job>, sessions: usize, reads: bool) -> R
     let clients = connect(job, sessions).await?;
     let mut subscribers = Vec::new();
     for client in &clients {
-        let (client, job) = (client.clone(), job.clone());
+        let client = client.clone();
+        let job = job.clone();
         let cache = Cache::builder(&client, &job.root).start().await?;
         subscribers.push(async move {
             let mut report = Report::of(1);
@@ -85,7 +86,8 @@ pub(super) async fn idle_consumers(job: &Job, consumers: usize, items: usize) ->
     let (deliver, mut delivered) = mpsc::unbounded_channel();
     let mut tasks = JoinSet::<Result<()>>::new();
     for client in &clients[1..] {
-        let (mut consumer, deliver) = (queue(client)?.consumer().await?, deliver.clone());
+        let mut consumer = queue(client)?.consumer().await?;
+        let deliver = deliver.clone();
         tasks.spawn(async move {
             loop {
                 let delivery = consumer.take().await?;

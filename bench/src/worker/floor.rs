@@ -47,8 +47,11 @@ fn requests(
     batch: usize,
     most: usize,
 ) -> Result<Report> {
-    let (mut report, deadline, mut now) = (Report::default(), job.deadline(), Instant::now());
-    let (mut numbers, mut in_flight) = (0..most, VecDeque::new());
+    let mut report = Report::default();
+    let deadline = job.deadline();
+    let mut now = Instant::now();
+    let mut numbers = 0..most;
+    let mut in_flight = VecDeque::new();
     loop {
         let room = if now < deadline { window - in_flight.len() } else { 0 };
         for number in numbers.by_ref().take(room) {
@@ -96,7 +99,8 @@ fn data_of(result: MultiResult) -> Option<Bytes> {
 fn free_lock(socket: &mut Socket, job: &Job) -> Result<Report> {
     let stand = Request::Create(create(format!("{}/lock-", job.root), Vec::new(), EPHEMERAL_SEQUENTIAL));
     let list = Request::GetChildren { path: job.root.clone(), watch: false };
-    let (mut report, deadline) = (Report::default(), job.deadline());
+    let mut report = Report::default();
+    let deadline = job.deadline();
     while report.operations == 0 || Instant::now() < deadline {
         let started = Instant::now();
         socket.send(&stand);

@@ -51,7 +51,8 @@ pub(super) async fn free<L: Library>(client: &L, job: &Job, lock: Lock, new_path
     };
     release(client.lock(lock, &path(0)).await?).await?;
     timed(async {
-        let (mut report, deadline) = (Report::default(), job.deadline());
+        let mut report = Report::default();
+        let deadline = job.deadline();
         while report.operations == 0 || Instant::now() < deadline {
             let path = path(report.operations + 1);
             let started = Instant::now();
@@ -132,9 +133,11 @@ pub(super) async fn hold<L: Library>(
     locks: usize,
 ) -> Result<Report> {
     let shares = (0..tasks).map(|task| {
-        let (client, job) = (client.clone(), job.clone());
+        let client = client.clone();
+        let job = job.clone();
         async move {
-            let (mut report, mut share) = (Report::default(), Vec::new());
+            let mut report = Report::default();
+            let mut share = Vec::new();
             for number in (task..locks).step_by(tasks) {
                 let started = Instant::now();
                 share.push(client.lock(Lock::Mutex, &format!("{}/lock{number}", job.root)).await?.release);
@@ -157,9 +160,11 @@ pub(super) async fn per_key<L: Library>(
     some_fail: bool,
 ) -> Result<Report> {
     let task = |task: usize, deadline: Instant| {
-        let (client, job) = (client.clone(), job.clone());
+        let client = client.clone();
+        let job = job.clone();
         async move {
-            let (mut report, mut last_held) = (Report::default(), None);
+            let mut report = Report::default();
+            let mut last_held = None;
             while report.operations == 0 || Instant::now() < deadline {
                 let is_refused = is_to_fail(task + report.operations, some_fail);
                 let parent =
@@ -197,9 +202,11 @@ async fn until_released<L: Library>(client: &L, paths: Vec<String>) {
 pub(super) async fn failover<L: Library>(clients: &[L], job: &Arc<Job>) -> Result<Report> {
     let mut leader = clients[0].lock(Lock::Leadership, &job.root).await?;
     let (report, leader) = timed(async {
-        let (mut report, deadline) = (Report::default(), job.deadline());
+        let mut report = Report::default();
+        let deadline = job.deadline();
         while report.operations == 0 || Instant::now() < deadline {
-            let (client, path) = (clients[(report.operations + 1) % 2].clone(), job.root.clone());
+            let client = clients[(report.operations + 1) % 2].clone();
+            let path = job.root.clone();
             let follower = tokio::spawn(async move { client.lock(Lock::Leadership, &path).await });
             until_contenders(&clients[0], &job.root, 2).await?;
             ensure!(!follower.is_finished(), "two led at once");

@@ -203,7 +203,8 @@ async fn run<L: Library>(job: Arc<Job>) -> Result<Report> {
         _ => 1,
     };
     let clients = try_join_all((0..sessions).map(|_| L::connect(&job))).await?;
-    let (job, client) = (&job, &clients[0]);
+    let job = &job;
+    let client = &clients[0];
     let report = match job.work {
         Work::Requests { tasks, writes_in_ten, batch, most } => {
             reads::requests(client, job, tasks, writes_in_ten, batch, most).await

@@ -22,7 +22,8 @@ pub(super) async fn requests<L: Library>(
     most: usize,
 ) -> Result<Report> {
     let task = |task: usize, deadline: Instant| {
-        let (client, job) = (client.clone(), job.clone());
+        let client = client.clone();
+        let job = job.clone();
         async move {
             let mut report = Report::default();
             let mut now = Instant::now();
@@ -58,10 +59,13 @@ pub(super) async fn requests<L: Library>(
 pub(super) async fn watches<L: Library>(client: &L, job: &Arc<Job>, changes: usize) -> Result<Report> {
     let (fire, mut fired) = mpsc::unbounded_channel();
     in_tasks((0..WATCH_SETTERS).map(|task| {
-        let (client, job, fire) = (client.clone(), job.clone(), fire.clone());
+        let client = client.clone();
+        let job = job.clone();
+        let fire = fire.clone();
         async move {
             for node in (task..job.paths.len()).step_by(WATCH_SETTERS) {
-                let (watch, fire) = (client.watch(&job.paths[node]).await?, fire.clone());
+                let watch = client.watch(&job.paths[node]).await?;
+                let fire = fire.clone();
                 tokio::spawn(async move { fire.send(watch.await).is_ok() });
             }
             Ok(())

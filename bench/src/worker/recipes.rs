@@ -47,7 +47,9 @@ pub(super) async fn cache_change<L: Library>(client: &L, job: &Job) -> Result<Re
     let cache = client.cache(&job.root).await?;
     let mut events = cache.changes().await;
     let report = timed(async {
-        let (mut report, deadline, mut now) = (Report::default(), job.deadline(), Instant::now());
+        let mut report = Report::default();
+        let deadline = job.deadline();
+        let mut now = Instant::now();
         while now < deadline {
             let node = report.operations * STRIDE % job.paths.len();
             client.set(&job.paths[node], value(node, job.value_size, report.operations as u8)).await?;
@@ -69,7 +71,9 @@ pub(super) async fn discover<L: Library>(
     let service = client.register(&job.root, instances).await?;
     let sum_of_ports = instances * (instances + 1) / 2;
     timed(async {
-        let (mut report, deadline, mut now) = (Report::default(), job.deadline(), Instant::now());
+        let mut report = Report::default();
+        let deadline = job.deadline();
+        let mut now = Instant::now();
         while now < deadline {
             if cached {
                 let picks = instances * ROUNDS_OF_PICKS;

@@ -198,7 +198,8 @@ async fn interpose_relays(views: &mut Views) -> io::Result<Relays> {
     let mut elections = Vec::new();
     for (from, view) in views.iter_mut().enumerate() {
         for (to, addresses) in view.iter_mut().enumerate().filter(|(to, _)| *to != from) {
-            let (quorum, election) = (RelayPort::open()?, RelayPort::open()?);
+            let quorum = RelayPort::open()?;
+            let election = RelayPort::open()?;
             let real = std::mem::replace(addresses, (quorum.address, election.address));
             relays.serve(quorum, Route { ends: [from, to], target: real.0, callback_address: None })?;
             elections.push((election, from, to, real.1));

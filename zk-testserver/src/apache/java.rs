@@ -38,7 +38,8 @@ pub(super) async fn compile(class: &str, source: &[u8], jars: &[PathBuf]) -> io:
     }
     fs::create_dir_all(&cache)?;
     let sandbox = Sandbox::new(Some(&cache))?;
-    let (file, output) = (sandbox.path().join(format!("{class}.java")), sandbox.path().join("classes"));
+    let file = sandbox.path().join(format!("{class}.java"));
+    let output = sandbox.path().join("classes");
     fs::write(&file, source.strip_prefix("\u{feff}".as_bytes()).unwrap_or(source))?;
     fs::create_dir(&output)?;
     let for_its_jvm = |option: OsString| OsString::from_iter([OsStr::new("-J"), &option]);

@@ -177,7 +177,9 @@ impl Engine {
     pub(crate) fn close_where(&mut self, chosen: impl Fn(usize, Option<i64>) -> bool) -> usize {
         let open = self.connections.values();
         let ids: Vec<_> = open.filter(|conn| chosen(conn.member, conn.session)).map(|conn| conn.id).collect();
-        ids.iter().for_each(|id| self.close(*id));
+        for id in ids.iter() {
+            self.close(*id);
+        }
         ids.len()
     }
 }

@@ -99,7 +99,8 @@ impl Engine {
         member.touched.clear();
         member.told.clear();
         member.local_sessions = Sessions::new(self.config.tick);
-        (member.leads, member.outdated) = (false, false);
+        member.leads = false;
+        member.outdated = false;
         if member.link.is_up() {
             while self.apply_next(index) {}
         }
@@ -144,7 +145,9 @@ impl Engine {
             member.outdated = is_ensemble;
         }
         if is_ensemble {
-            up.iter().for_each(|index| self.start_afresh(*index));
+            for index in up.iter() {
+                self.start_afresh(*index);
+            }
         }
         if leader.is_some() {
             self.sessions.touch_all(self.now);

@@ -123,7 +123,8 @@ impl<'a> Lookup<'a> {
     /// Fires each one-shot watch that missed a change, and sets the rest.
     fn restore(&mut self, watches: &SetWatches) {
         use EventType::{NodeChildrenChanged, NodeCreated, NodeDataChanged, NodeDeleted};
-        let (view, since) = (self.view, watches.relative_zxid);
+        let view = self.view;
+        let since = watches.relative_zxid;
         let changed = |path: &str, zxid: fn(&Entry) -> i64, event| match view.get(path) {
             Some(entry) => (zxid(entry) > since).then_some(event),
             None => Some(NodeDeleted),

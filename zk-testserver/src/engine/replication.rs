@@ -26,7 +26,8 @@ pub(crate) struct Proposal {
 impl Engine {
     /// Starts the next transaction.
     pub(super) fn draft(&mut self) -> Draft<'_> {
-        let (zxid, time) = (self.tree.zxid.saturating_add(1), self.wall_time());
+        let zxid = self.tree.zxid.saturating_add(1);
+        let time = self.wall_time();
         Draft::new(&mut self.tree, zxid, time)
     }
 
@@ -34,7 +35,8 @@ impl Engine {
     pub(super) fn decide(&mut self, from: usize, proposal: Proposal) {
         let Proposal { conn, session, credentials, xid, request } = proposal;
         let owner = self.sessions.get(session).map(|session| session.owner);
-        let (zxid, time) = (self.tree.zxid.saturating_add(1), self.wall_time());
+        let zxid = self.tree.zxid.saturating_add(1);
+        let time = self.wall_time();
         let mut draft = Draft::new(&mut self.tree, zxid, time);
         let is_sync = matches!(request, Ok(Request::Sync { .. }));
         let answer = match request {

@@ -38,7 +38,8 @@ pub(super) fn step(
 /// The user who has proved their password, and the server's proof of knowing it too.
 fn verify(token: &[u8], nonce: &str, users: &BTreeMap<String, Secret>) -> Option<(String, String)> {
     let mut fields = directives(&String::from_utf8_lossy(token));
-    let (user, cnonce) = (fields.remove("username")?, fields.remove("cnonce")?);
+    let user = fields.remove("username")?;
+    let cnonce = fields.remove("cnonce")?;
     let password = String::from_utf8_lossy(&users.get(&user)?.0);
     let secret = Md5::digest([latin1(&user), REALM.into(), latin1(&password)].join(&b':'));
     let mut key_parts = vec![&secret[..], nonce.as_bytes(), cnonce.as_bytes()];
@@ -61,7 +62,9 @@ fn latin1(text: &str) -> Vec<u8> {
 
 /// Reads `name=value,name="quoted \" value"`.
 fn directives(text: &str) -> BTreeMap<String, String> {
-    let (mut parts, mut part, mut quoted) = (Vec::new(), String::new(), false);
+    let mut parts = Vec::new();
+    let mut part = String::new();
+    let mut quoted = false;
     let mut characters = text.chars();
     while let Some(character) = characters.next() {
         match character {

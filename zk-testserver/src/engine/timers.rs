@@ -16,7 +16,8 @@ impl Engine {
     /// Moves the clock to `now`, through each deadline on the way.
     pub(crate) fn advance(&mut self, now: Millis) {
         while let Some(deadline) = self.next_deadline().filter(|deadline| *deadline <= now) {
-            let (sweep, report) = (self.next_sweep(), self.next_report());
+            let sweep = self.next_sweep();
+            let report = self.next_report();
             self.now = self.now.max(deadline);
             if report == Some(deadline) {
                 self.report_touches();
@@ -27,7 +28,9 @@ impl Engine {
             if sweep == Some(deadline) {
                 self.sweep();
             }
-            (0..self.members.len()).for_each(|index| self.advance_member(index));
+            for index in 0..self.members.len() {
+                self.advance_member(index);
+            }
         }
         self.now = self.now.max(now);
     }
@@ -58,7 +61,9 @@ impl Engine {
     }
 
     fn report_touches(&mut self) {
-        (0..self.members.len()).for_each(|index| self.report_touches_of(index));
+        for index in 0..self.members.len() {
+            self.report_touches_of(index);
+        }
     }
 
     pub(super) fn report_touches_of(&mut self, index: usize) {

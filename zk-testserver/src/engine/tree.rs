@@ -45,7 +45,11 @@ pub(crate) struct Znode {
 
 impl Znode {
     pub(crate) fn new(data: Option<Bytes>, acl: Arc<[Acl]>, kind: NodeKind, zxid: i64, time: i64) -> Self {
-        let (czxid, mzxid, pzxid, ctime, mtime) = (zxid, zxid, zxid, time, time);
+        let czxid = zxid;
+        let mzxid = zxid;
+        let pzxid = zxid;
+        let ctime = time;
+        let mtime = time;
         Self { data, acl, kind, czxid, mzxid, pzxid, ctime, mtime, version: 0, aversion: 0, creates: 0 }
     }
 

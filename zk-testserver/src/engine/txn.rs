@@ -90,7 +90,8 @@ impl<'a> Draft<'a> {
 
     pub(crate) fn edit(&mut self, path: &str, event: Option<EventType>, edit: impl FnOnce(&mut Znode)) {
         if let Some(entry) = self.tree.get(path) {
-            let (path, mut node) = (entry.path.clone(), entry.node.clone());
+            let path = entry.path.clone();
+            let mut node = entry.node.clone();
             edit(&mut node);
             self.put(path, Some(node), event);
         }
@@ -106,7 +107,8 @@ impl<'a> Draft<'a> {
         self.edit(path::split(path).0, Some(EventType::NodeChildrenChanged), |parent| {
             // Apache ZooKeeper's counter sticks at its maximum, and then creates leave pzxid alone.
             if let Some(creates) = parent.creates.checked_add(1) {
-                (parent.creates, parent.pzxid) = (creates, zxid);
+                parent.creates = creates;
+                parent.pzxid = zxid;
             }
         });
     }
@@ -118,9 +120,13 @@ impl<'a> Draft<'a> {
     }
 
     pub(crate) fn set_data(&mut self, path: &str, data: Option<&[u8]>, version: i32) {
-        let (zxid, time) = (self.txn.zxid, self.time);
+        let zxid = self.txn.zxid;
+        let time = self.time;
         self.edit(path, Some(EventType::NodeDataChanged), |node| {
-            (node.data, node.version, node.mzxid, node.mtime) = (detach(data), version, zxid, time);
+            node.data = detach(data);
+            node.version = version;
+            node.mzxid = zxid;
+            node.mtime = time;
         });
     }
 

@@ -185,7 +185,8 @@ impl Watches {
 
     /// The answer to `wchs`, which covers only the data table.
     pub(crate) fn summary(&self) -> String {
-        let (connections, paths) = (self.data.by_connection.len(), self.data.by_path.len());
+        let connections = self.data.by_connection.len();
+        let paths = self.data.by_path.len();
         format!(
             "{connections} connections watching {paths} paths\nTotal watches:{}\n",
             self.data.entries().count()

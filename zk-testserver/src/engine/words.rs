@@ -23,7 +23,8 @@ impl Engine {
     /// If the connection starts with a word, answers it and hangs up.
     pub(super) fn answer_word(&mut self, id: ConnId) -> Option<()> {
         let conn = self.connections.get(&id)?;
-        let (index, start) = (conn.member, *conn.input.first_chunk::<4>()?);
+        let index = conn.member;
+        let start = *conn.input.first_chunk::<4>()?;
         let word = str::from_utf8(&start).ok()?;
         let answer = self.report(index, word)?;
         self.connections.get_mut(&id)?.output.extend_from_slice(answer.as_bytes());
@@ -100,9 +101,12 @@ impl Engine {
 
     fn status(&self, index: usize, clients: &str) -> String {
         let (received, sent, connections, outstanding) = self.traffic(index);
-        let (version, mode, view) = (self.version_text(), self.mode(index), self.view_of(index));
+        let version = self.version_text();
+        let mode = self.mode(index);
+        let view = self.view_of(index);
         // Apache ZooKeeper counts the root twice.
-        let (zxid, nodes) = (view.zxid, view.len() + 1);
+        let zxid = view.zxid;
+        let nodes = view.len() + 1;
         format!(
             "Zookeeper version: {version}\n{clients}Latency min/avg/max: 0/0.0/0\nReceived: {received}\n\
              Sent: {sent}\nConnections: {connections}\nOutstanding: {outstanding}\nZxid: {zxid:#x}\n\
@@ -112,7 +116,8 @@ impl Engine {
 
     fn metrics(&self, index: usize) -> String {
         let (received, sent, connections, outstanding) = self.traffic(index);
-        let (member, view) = (&self.members[index], self.view_of(index));
+        let member = &self.members[index];
+        let view = self.view_of(index);
         let size: usize = view.entries().map(|entry| entry.path.len() + entry.node.size()).sum();
         let metrics: [(&str, &dyn ToString); 16] = [
             ("version", &self.version_text()),

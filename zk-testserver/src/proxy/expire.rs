@@ -40,7 +40,8 @@ pub(super) async fn expire_sessions(core: &ProxyCore, scope: &Scope) -> io::Resu
     let sessions: Vec<_> = core.state.lock().sessions.values().cloned().collect();
     let mut expired = 0;
     for session in sessions.iter().filter(|session| covers(scope, &session.upstream)) {
-        let (id, upstream) = (session.granted.session_id, &session.upstream);
+        let id = session.granted.session_id;
+        let upstream = &session.upstream;
         let outcome = timeout(TIMEOUT, expire(core, session)).await.unwrap_or_else(|late| Err(late.into()));
         expired += usize::from(outcome.map_err(|error| {
             io::Error::new(error.kind(), format!("cannot expire session {id:#x} on {upstream}: {error}"))
@@ -57,7 +58,8 @@ async fn expire(core: &ProxyCore, session: &Session) -> io::Result<bool> {
     let mut was_alive = false;
     for _ in 0..ATTEMPTS {
         let mut server = (core.dial)(session.upstream.to_string()).await?;
-        let (mut input, mut output) = (BytesMut::new(), BytesMut::new());
+        let mut input = BytesMut::new();
+        let mut output = BytesMut::new();
         frame::write(&mut output, |out| resume.write(out));
         let Ok(answer) = exchange(&mut server, &mut output, &mut input).await else { continue };
         if Reader::new(answer).read::<ConnectResponse>().map_err(io::Error::other)?.timeout_ms <= 0 {

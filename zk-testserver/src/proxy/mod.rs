@@ -250,7 +250,8 @@ impl FaultProxy {
 
     fn arm(&self, target: Target, effect: Effect) -> Fault {
         let mut state = self.state();
-        let (scope, first_serial) = (self.scope.clone(), state.next_serial);
+        let scope = self.scope.clone();
+        let first_serial = state.next_serial;
         let rule = Rule { scope, target, effect, first_serial, fired: CancellationToken::new() };
         let fault = rule.handle();
         state.rules.push(rule);

@@ -180,7 +180,8 @@ impl<'a> Pump<'a> {
     }
 
     fn take_frames(&mut self, state: &mut State) {
-        let (id, arrived) = (self.link.id, Instant::now());
+        let id = self.link.id;
+        let arrived = Instant::now();
         while let Some(connection) = state.connections.get_mut(&id).filter(|_| !self.input.is_empty()) {
             let length = frame::peek_length(&self.input, MAX_FRAME);
             connection.is_opaque |= length.is_err();

@@ -134,7 +134,8 @@ impl State {
         if refuses {
             return None;
         }
-        let (id, signals) = (self.connections_opened, Arc::<Signals>::default());
+        let id = self.connections_opened;
+        let signals = Arc::<Signals>::default();
         self.connections_opened += 1;
         let connection = Connection {
             upstream: upstream.clone(),
@@ -152,7 +153,8 @@ impl State {
     }
 
     pub(super) fn observe_handshake(&mut self, id: u64, direction: Direction, body: Bytes) -> Option<()> {
-        let (connection, mut reader) = (self.connections.get_mut(&id)?, Reader::new(body));
+        let connection = self.connections.get_mut(&id)?;
+        let mut reader = Reader::new(body);
         if direction == Direction::ToServer {
             connection.session_id = reader.read::<ConnectRequest>().ok()?.session_id;
             self.log.traffic.transactions += u64::from(connection.session_id == 0);
@@ -173,11 +175,14 @@ impl State {
 
     /// Decodes and records a frame as it arrives. One that makes no sense is `None`, and passes all the same.
     pub(super) fn observe(&mut self, id: u64, direction: Direction, body: Bytes) -> Option<FrameKind> {
-        let (connection, size, mut reader) = (self.connections.get_mut(&id)?, body.len(), Reader::new(body));
+        let connection = self.connections.get_mut(&id)?;
+        let size = body.len();
+        let mut reader = Reader::new(body);
         if direction == Direction::ToServer {
             let RequestHeader { xid, opcode } = reader.read().ok()?;
             let request = Arc::new(Request::decode(opcode, &mut reader).ok()?);
-            let (upstream, starts_round_trip) = (connection.upstream.clone(), connection.unanswered == 0);
+            let upstream = connection.upstream.clone();
+            let starts_round_trip = connection.unanswered == 0;
             connection.unanswered += 1;
             let serial = self.next_serial;
             self.next_serial += 1;
@@ -272,7 +277,8 @@ impl State {
             Aftermath::Cut | Aftermath::SilenceConnection | Aftermath::CarryOn => {}
         }
         if aftermath != Aftermath::CarryOn {
-            (victim.is_silent, victim.is_damaged) = (true, true);
+            victim.is_silent = true;
+            victim.is_damaged = true;
         }
         self.connections.insert(id, victim);
         if matches!(aftermath, Aftermath::Cut | Aftermath::Refuse) { Verdict::Cut } else { Verdict::Discard }
@@ -282,7 +288,9 @@ impl State {
 impl Connection {
     fn cut(&mut self) {
         // Silent too, since its task may be moving frames on another thread right now.
-        (self.has_client, self.is_silent, self.is_damaged) = (false, true, true);
+        self.has_client = false;
+        self.is_silent = true;
+        self.is_damaged = true;
         self.signals.cut.cancel();
     }
 }
