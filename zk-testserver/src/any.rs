@@ -21,6 +21,9 @@ pub enum Backend {
 
 impl Backend {
     /// The choice in `ZK_TEST_SERVER`; `bundled` if it is unset or empty.
+    ///
+    /// # Errors
+    /// If the variable names no kind of server.
     pub fn from_env() -> io::Result<Self> {
         env::var_os(VARIABLE).unwrap_or_default().to_string_lossy().parse()
     }
@@ -68,6 +71,20 @@ impl WatchedPath {
 ///
 /// [`start`](Self::start) gives both kinds a 100 ms tick and a container sweep every 100 ms. For other
 /// settings, use [`start_with`](Self::start_with) or wrap a server of your own in its variant.
+///
+/// ```
+/// use zk_client::{Client, CreateMode};
+/// use zk_testserver::AnyServer;
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// // With ZK_TEST_SERVER=apache, this is Apache ZooKeeper.
+/// let server = AnyServer::start().await?;
+/// let client = Client::connect(server.connect_string()).await?;
+/// client.create().with_mode(CreateMode::Ephemeral).for_path("/worker", "").await?;
+/// assert_eq!(server.ephemerals().await?, ["/worker"]);
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 pub enum AnyServer {
     /// The bundled server.
@@ -82,6 +99,9 @@ impl AnyServer {
 
     /// Starts the kind of server that `ZK_TEST_SERVER` names.
     ///
+    /// # Errors
+    /// If the variable names no kind of server, and as [`start_on`](Self::start_on).
+    ///
     /// # Cancel safety
     /// Dropping the future leaves nothing running.
     pub async fn start() -> io::Result<Self> {
@@ -91,6 +111,9 @@ impl AnyServer {
     /// Starts this kind of server. Apache ZooKeeper needs a JDK, to
     /// [list child watches](crate::ApacheBuilder::list_child_watches).
     ///
+    /// # Errors
+    /// As [`TestServer::start`] or [`ApacheServer::start`].
+    ///
     /// # Cancel safety
     /// Dropping the future leaves nothing running.
     pub async fn start_on(backend: Backend) -> io::Result<Self> {
@@ -99,6 +122,9 @@ impl AnyServer {
 
     /// Starts this kind of server with these settings. If Apache ZooKeeper honours one of them only in an
     /// ensemble, the server is [a follower](crate::ApacheBuilder::start_follower).
+    ///
+    /// # Errors
+    /// As [`TestServer::start`] or [`ApacheServer::start`].
     ///
     /// # Cancel safety
     /// Dropping the future leaves nothing running.
@@ -147,6 +173,9 @@ impl AnyServer {
 
     /// Stops the server if it runs, and starts it on the same port with its nodes and sessions.
     ///
+    /// # Errors
+    /// As [`Control::restart`] or [`ApacheServer::restart`].
+    ///
     /// # Cancel safety
     /// Once polled, the server starts even if the future is dropped.
     pub async fn restart(&self) -> io::Result<()> {
@@ -158,6 +187,9 @@ impl AnyServer {
 
     /// Like [`restart`](Self::restart), but with no nodes and no sessions.
     ///
+    /// # Errors
+    /// As [`Control::restart`] or [`ApacheServer::restart`].
+    ///
     /// # Cancel safety
     /// Once polled, the data is gone and the server starts even if the future is dropped.
     pub async fn restart_wiped(&self) -> io::Result<()> {
@@ -168,6 +200,9 @@ impl AnyServer {
     }
 
     /// Each watched path, once per session, in order. Data, child, persistent and recursive watches all count.
+    ///
+    /// # Errors
+    /// On Apache ZooKeeper, if the server does not answer its four letter words.
     ///
     /// # Cancel safety
     /// It only asks; dropping it changes nothing.
@@ -182,6 +217,9 @@ impl AnyServer {
 
     /// How many [`watches`](Self::watches) there are.
     ///
+    /// # Errors
+    /// On Apache ZooKeeper, if the server does not answer its four letter words.
+    ///
     /// # Cancel safety
     /// It only asks; dropping it changes nothing.
     pub async fn watch_count(&self) -> io::Result<usize> {
@@ -189,6 +227,9 @@ impl AnyServer {
     }
 
     /// The paths of all ephemeral nodes, whatever their ACLs, in order.
+    ///
+    /// # Errors
+    /// On Apache ZooKeeper, if the server does not answer its four letter words.
     ///
     /// # Cancel safety
     /// It only asks; dropping it changes nothing.

@@ -20,6 +20,24 @@ const MAX_MEMBERS: usize = 255;
 const FIXED_START: Duration = Duration::from_secs(1_735_689_600);
 
 /// The settings of a [`TestServer`] or a [`TestCluster`]. Spans count in whole milliseconds.
+///
+/// ```
+/// use std::time::Duration;
+/// use zk_client::{Client, CreateMode};
+/// use zk_testserver::{TestServer, Version};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// // In a test: #[tokio::test(start_paused = true)]
+/// let server = TestServer::builder().version(Version::V3_8).in_memory().start().await?;
+/// let client = Client::builder().connect_string(server.connect_string()).dialer(server.dialer());
+/// let client = client.connect().await?;
+/// client.create().with_mode(CreateMode::Ephemeral).for_path("/worker", "").await?;
+///
+/// tokio::time::sleep(Duration::from_secs(600)).await; // no wall time
+/// assert!(server.node("/worker").is_some());
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone)]
 #[must_use = "a builder does nothing until it is started"]
 pub struct Builder<T> {
@@ -156,6 +174,10 @@ impl Builder<TestServer> {
 
     /// Starts the server on the current runtime.
     ///
+    /// # Errors
+    /// Outside a tokio runtime, if a port cannot be opened, or if the settings are impossible. The error
+    /// names the setting.
+    ///
     /// # Cancel safety
     /// It finishes at its first poll.
     pub async fn start(self) -> io::Result<TestServer> {
@@ -176,6 +198,10 @@ impl Builder<TestCluster> {
     }
 
     /// Starts the cluster on the current runtime.
+    ///
+    /// # Errors
+    /// Outside a tokio runtime, if a port cannot be opened, or if the settings are impossible. The error
+    /// names the setting.
     ///
     /// # Cancel safety
     /// It finishes at its first poll.

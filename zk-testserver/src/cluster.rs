@@ -18,6 +18,25 @@ use crate::{Builder, Control};
 /// Without a majority nothing is served and no session expires.
 ///
 /// It dereferences to [`Control`], which acts on all members.
+///
+/// ```
+/// use zk_client::Client;
+/// use zk_testserver::TestCluster;
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let cluster = TestCluster::start(3).await?;
+/// let [lagging, current, _] = cluster.members() else { unreachable!() };
+/// let reader = Client::connect(lagging.connect_string()).await?;
+/// let writer = Client::connect(current.connect_string()).await?;
+///
+/// lagging.lag();
+/// writer.create().for_path("/new", "").await?;
+/// assert!(reader.check_exists().for_path("/new").await?.is_none());
+/// reader.sync().for_path("/new").await?;
+/// assert!(reader.check_exists().for_path("/new").await?.is_some());
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 pub struct TestCluster {
     pub(crate) control: Control,
@@ -26,6 +45,9 @@ pub struct TestCluster {
 
 impl TestCluster {
     /// Starts this many members with the default settings, on free loopback ports.
+    ///
+    /// # Errors
+    /// Outside a tokio runtime, if no port can be opened, or unless there are from 1 to 255 members.
     ///
     /// # Cancel safety
     /// It finishes at its first poll.
@@ -103,6 +125,9 @@ impl Member {
     }
 
     /// Stops it if it runs, and starts it on the same address, in sync with the rest.
+    ///
+    /// # Errors
+    /// If another program has taken the port meanwhile, or the server has been dropped.
     pub fn restart(&self) -> io::Result<()> {
         self.stop();
         self.host.resume(self.index..self.index + 1)

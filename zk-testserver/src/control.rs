@@ -28,6 +28,23 @@ pub enum PresetError {
 /// dereference to it. Every method takes effect before it returns, and works from any thread.
 ///
 /// A clone can move into another task. It does not keep the server running.
+///
+/// ```
+/// use zk_client::Client;
+/// use zk_testserver::TestServer;
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let server = TestServer::start().await?;
+/// let client = Client::connect(server.connect_string()).await?;
+/// client.create().for_path("/config", "v1").await?;
+///
+/// // A restart keeps the nodes and the sessions, and the client reconnects.
+/// server.restart()?;
+/// assert_eq!(client.get_data().for_path("/config").await?.data, "v1");
+/// assert_eq!(server.paths(), ["/config"]);
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Control {
     pub(crate) host: Arc<Host>,
@@ -76,6 +93,9 @@ impl Control {
 
     /// Stops the server if it runs, and starts it on the same address with its nodes and sessions.
     /// Each session has its full timeout again.
+    ///
+    /// # Errors
+    /// If another program has taken the port meanwhile, or the server has been dropped.
     pub fn restart(&self) -> io::Result<()> {
         self.stop();
         self.host.resume(self.everyone())
@@ -83,6 +103,9 @@ impl Control {
 
     /// As [`restart`](Self::restart), but with a fresh tree, no sessions, and zxids that start over.
     /// Session ids are not used again.
+    ///
+    /// # Errors
+    /// If another program has taken the port meanwhile, or the server has been dropped.
     pub fn restart_wiped(&self) -> io::Result<()> {
         self.stop();
         self.host.control(|engine| engine.wipe());
@@ -103,16 +126,25 @@ impl Control {
     }
 
     /// Sets the number that the next sequential child of `parent` gets.
+    ///
+    /// # Errors
+    /// [`PresetError::NoNode`] if the node does not exist.
     pub fn preset_sequence(&self, parent: &str, next: i32) -> Result<(), PresetError> {
         self.preset(parent, |node| node.creates = next)
     }
 
     /// Sets a node's data version.
+    ///
+    /// # Errors
+    /// [`PresetError::NoNode`] if the node does not exist.
     pub fn preset_version(&self, path: &str, version: i32) -> Result<(), PresetError> {
         self.preset(path, |node| node.version = version)
     }
 
     /// Moves the last zxid forward; the next transaction gets the one after it.
+    ///
+    /// # Errors
+    /// [`PresetError::ZxidPassed`] if the server is past it.
     pub fn preset_zxid(&self, zxid: i64) -> Result<(), PresetError> {
         self.host.control(|engine| {
             if zxid < engine.tree.zxid {

@@ -25,6 +25,9 @@ pub struct TestServer(pub(crate) TestCluster);
 impl TestServer {
     /// Starts a server with the default settings, on a free loopback port.
     ///
+    /// # Errors
+    /// Outside a tokio runtime, or if no port can be opened.
+    ///
     /// # Cancel safety
     /// It finishes at its first poll.
     pub async fn start() -> io::Result<Self> {

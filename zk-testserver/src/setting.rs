@@ -9,6 +9,19 @@ use crate::{ApacheBuilder, Builder};
 ///
 /// Give it to [`AnyServer::start_with`](crate::AnyServer::start_with), [`Builder::setting`] or
 /// [`ApacheBuilder::setting`].
+///
+/// ```
+/// use zk_client::{Client, CreateMode, ErrorCode};
+/// use zk_testserver::{Setting, TestServer};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let server = TestServer::builder().setting(Setting::LocalSessionsWithoutUpgrading).start().await?;
+/// let client = Client::connect(server.connect_string()).await?;
+/// let refused = client.create().with_mode(CreateMode::Ephemeral).for_path("/worker", "").await;
+/// assert_eq!(refused.unwrap_err().code(), Some(ErrorCode::EphemeralOnLocalSession));
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Setting {

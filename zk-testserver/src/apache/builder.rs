@@ -170,6 +170,10 @@ impl ApacheBuilder {
 
     /// Starts a standalone server, and returns once it serves.
     ///
+    /// # Errors
+    /// If Java or the jars are missing, the JVM ends, or it does not serve within two minutes. The error
+    /// says which, and quotes the end of the server's log.
+    ///
     /// # Cancel safety
     /// Dropping the future kills the JVM and removes its folder.
     pub async fn start(self) -> io::Result<ApacheServer> {
@@ -178,6 +182,10 @@ impl ApacheBuilder {
 
     /// Starts three servers, and returns once one leads and the others follow.
     ///
+    /// # Errors
+    /// If Java or the jars are missing, the JVM ends, or it does not serve within two minutes. The error
+    /// says which, and quotes the end of the server's log.
+    ///
     /// # Cancel safety
     /// Dropping the future kills the JVMs and removes their folders.
     pub async fn start_ensemble(self) -> io::Result<ApacheEnsemble> {
@@ -185,6 +193,10 @@ impl ApacheBuilder {
     }
 
     /// Starts three servers, and returns one that follows. The other two run until it is dropped.
+    ///
+    /// # Errors
+    /// If Java or the jars are missing, the JVM ends, or it does not serve within two minutes. The error
+    /// says which, and quotes the end of the server's log.
     ///
     /// # Cancel safety
     /// Dropping the future kills the JVMs and removes their folders.

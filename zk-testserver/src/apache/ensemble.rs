@@ -44,6 +44,10 @@ enum Role {
 impl ApacheEnsemble {
     /// Starts an ensemble with the default settings; [`ApacheBuilder::start_ensemble`] takes others.
     ///
+    /// # Errors
+    /// If Java or the jars are missing, the JVM ends, or it does not serve within two minutes. The error
+    /// says which, and quotes the end of the server's log.
+    ///
     /// # Cancel safety
     /// Dropping the future kills the JVMs and removes their folders.
     pub async fn start() -> io::Result<Self> {
@@ -97,6 +101,9 @@ impl ApacheEnsemble {
 
     /// Waits until a member that is not isolated leads, and returns its index.
     ///
+    /// # Errors
+    /// If that has not happened within two minutes, or a member's JVM has ended by itself.
+    ///
     /// # Cancel safety
     /// It only asks; dropping it changes nothing.
     pub async fn leader(&self) -> io::Result<usize> {
@@ -105,6 +112,9 @@ impl ApacheEnsemble {
 
     /// Waits until a member that is not isolated follows, and returns its index.
     ///
+    /// # Errors
+    /// If that has not happened within two minutes, or a member's JVM has ended by itself.
+    ///
     /// # Cancel safety
     /// It only asks; dropping it changes nothing.
     pub async fn follower(&self) -> io::Result<usize> {
@@ -112,6 +122,9 @@ impl ApacheEnsemble {
     }
 
     /// Waits until one member leads and every other follows, the stopped and isolated ones aside.
+    ///
+    /// # Errors
+    /// If that has not happened within two minutes, or a member's JVM has ended by itself.
     ///
     /// # Cancel safety
     /// It only asks; dropping it changes nothing.
@@ -126,18 +139,27 @@ impl ApacheEnsemble {
 
     /// Stalls all traffic between a member and its peers, until [`heal`](Self::heal). Clients still reach it,
     /// and it answers their pings and reads until it misses its peers, after `syncLimit` ticks.
+    ///
+    /// # Errors
+    /// If there is no such member, or the ensemble allows `reconfig`.
     pub fn isolate(&self, member: usize) -> io::Result<()> {
         self.relays_of(&[member])?.held.send_modify(|held| held.extend(directions_of(member)));
         Ok(())
     }
 
     /// Stalls what one member sends to another, until [`release`](Self::release) or [`heal`](Self::heal).
+    ///
+    /// # Errors
+    /// If there is no such member, or the ensemble allows `reconfig`.
     pub fn hold(&self, from: usize, to: usize) -> io::Result<()> {
         self.relays_of(&[from, to])?.held.send_if_modified(|held| held.insert([from, to]));
         Ok(())
     }
 
     /// Lets what one member sends reach another again, beginning with what was held.
+    ///
+    /// # Errors
+    /// If there is no such member, or the ensemble allows `reconfig`.
     pub fn release(&self, from: usize, to: usize) -> io::Result<()> {
         self.relays_of(&[from, to])?.held.send_if_modified(|held| held.remove(&[from, to]));
         Ok(())

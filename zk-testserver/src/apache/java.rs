@@ -69,6 +69,9 @@ pub struct JavaProgram {
 impl JavaProgram {
     /// Compiles a file whose main class has the file's name and no package. The result is cached by content.
     ///
+    /// # Errors
+    /// If the file, the JDK or the jars are missing, or with the compiler's output if it fails.
+    ///
     /// # Cancel safety
     /// Dropping the future kills the compiler and caches nothing.
     pub async fn compile(file: impl AsRef<Path>) -> io::Result<Self> {
@@ -89,6 +92,9 @@ impl JavaProgram {
     }
 
     /// Runs the program with these arguments. Call it inside a tokio runtime.
+    ///
+    /// # Errors
+    /// Outside a tokio runtime, or if the process cannot be started.
     pub fn spawn(&self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> io::Result<JavaProcess> {
         tokio::runtime::Handle::try_current().map_err(io::Error::other)?;
         let mut command = jvm_options(self.stock_jit);

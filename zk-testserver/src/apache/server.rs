@@ -22,6 +22,21 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 ///
 /// The JVM and the folder go when this is dropped, or when the process ends in any way. The handle belongs
 /// to no runtime, so tests can share one through a static. It needs the real clock, not a paused one.
+///
+/// ```no_run
+/// use zk_client::Client;
+/// use zk_testserver::ApacheServer;
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let server = ApacheServer::start().await?;
+/// let client = Client::connect(server.connect_string()).await?;
+/// client.create().for_path("/config", "v1").await?;
+///
+/// server.restart().await?;
+/// assert_eq!(client.get_data().for_path("/config").await?.data, "v1");
+/// # Ok(()) }
+/// ```
 pub struct ApacheServer {
     sandbox: Sandbox,
     arguments: Vec<OsString>,
@@ -34,6 +49,10 @@ pub struct ApacheServer {
 
 impl ApacheServer {
     /// Starts a standalone server with the default settings.
+    ///
+    /// # Errors
+    /// If Java or the jars are missing, the JVM ends, or it does not serve within two minutes. The error
+    /// says which, and quotes the end of the server's log.
     ///
     /// # Cancel safety
     /// Dropping the future kills the JVM and removes its folder.
@@ -122,6 +141,9 @@ impl ApacheServer {
 
     /// Sends a four letter word, such as `mntr`, and returns the answer.
     ///
+    /// # Errors
+    /// As [`four_letter_word`].
+    ///
     /// # Cancel safety
     /// Dropping the future closes its connection.
     pub async fn four_letter_word(&self, word: &str) -> io::Result<String> {
@@ -129,6 +151,9 @@ impl ApacheServer {
     }
 
     /// Ends the JVM with SIGTERM, as `zkServer.sh stop` does, and waits for it. The data stays.
+    ///
+    /// # Errors
+    /// If the signal cannot be sent, or the JVM has not ended within two minutes.
     ///
     /// # Cancel safety
     /// Once polled, the JVM ends even if the future is dropped.
@@ -151,6 +176,10 @@ impl ApacheServer {
     /// A standalone server serves on return. For a member, see
     /// [`ApacheEnsemble::wait_until_serving`](super::ApacheEnsemble::wait_until_serving).
     ///
+    /// # Errors
+    /// If Java or the jars are missing, the JVM ends, or it does not serve within two minutes. The error
+    /// says which, and quotes the end of the server's log.
+    ///
     /// # Cancel safety
     /// Once polled, the server starts even if the future is dropped.
     pub async fn restart(&self) -> io::Result<()> {
@@ -159,6 +188,10 @@ impl ApacheServer {
     }
 
     /// Like [`restart`](Self::restart), but with no nodes and no sessions.
+    ///
+    /// # Errors
+    /// If Java or the jars are missing, the JVM ends, or it does not serve within two minutes. The error
+    /// says which, and quotes the end of the server's log.
     ///
     /// # Cancel safety
     /// Once polled, the data is gone and the server starts even if the future is dropped.
@@ -171,11 +204,17 @@ impl ApacheServer {
     }
 
     /// Freezes the JVM with SIGSTOP, as a long garbage collection would. Its sockets stay open.
+    ///
+    /// # Errors
+    /// If the signal cannot be sent.
     pub fn pause(&self) -> io::Result<()> {
         self.sandbox.signal("STOP")
     }
 
     /// Lets a paused JVM go on.
+    ///
+    /// # Errors
+    /// If the signal cannot be sent.
     pub fn resume(&self) -> io::Result<()> {
         self.sandbox.signal("CONT")
     }

@@ -52,6 +52,9 @@ impl Drop for Frontend {
 impl FaultProxy {
     /// Opens a free loopback port in front of each `host:port` of a connect string, or of one address.
     ///
+    /// # Errors
+    /// If a host has no port, or no loopback port can be opened.
+    ///
     /// # Cancel safety
     /// Dropping the future closes the ports.
     pub async fn start(upstream: impl ToString) -> io::Result<Self> {

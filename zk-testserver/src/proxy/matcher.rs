@@ -10,6 +10,22 @@ type Predicate = Arc<dyn Fn(&Request) -> bool + Send + Sync>;
 /// A choice of requests, such as `Match::create().under("/locks").nth(2)`. An [`OpCode`] converts into one.
 ///
 /// Paths are as the server sees them, with any chroot and namespace. A multi has the paths of all its entries.
+///
+/// ```
+/// use zk_client::Client;
+/// use zk_testserver::{FaultProxy, Match, TestServer};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let server = TestServer::start().await?;
+/// let proxy = FaultProxy::start(server.connect_string()).await?;
+/// let client = Client::connect(proxy.connect_string()).await?;
+/// for path in ["/jobs", "/jobs/a", "/other"] {
+///     client.create().for_path(path, "").await?;
+/// }
+/// assert_eq!(proxy.count(Match::create().under("/jobs")), 2);
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct Match {

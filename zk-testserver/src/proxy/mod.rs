@@ -49,6 +49,24 @@ struct ProxyCore {
 /// Clones control the same proxy, which closes when the last is dropped. A fault on a chosen frame strikes
 /// once, and considers only requests that arrive after it was armed. Other faults last until
 /// [`heal`](Self::heal).
+///
+/// ```
+/// use zk_client::Client;
+/// use zk_testserver::{FaultProxy, Match, TestServer};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let server = TestServer::start().await?;
+/// let proxy = FaultProxy::start(server.connect_string()).await?;
+/// let client = Client::connect(proxy.connect_string()).await?;
+///
+/// // The server creates the node, and the client never gets the reply.
+/// let lost = proxy.lose_reply(Match::create());
+/// client.create().with_protection().for_path("/job", "").await?;
+/// assert!(lost.has_fired());
+/// assert_eq!(server.paths().len(), 1);
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct FaultProxy {
     front: Arc<Frontend>,
