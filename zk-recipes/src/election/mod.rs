@@ -1,4 +1,21 @@
-//! Leader election: a mutex whose nodes carry the candidates' ids.
+//! Leader election, shared with Curator's `LeaderLatch` and `LeaderSelector`.
+//!
+//! ```
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let server = zk_testserver::TestServer::start().await?;
+//! # let client = zk_client::Client::connect(server.connect_string()).await?;
+//! let latch = zk_recipes::LeaderLatch::new(&client, "/elections/scheduler", "node-1")?;
+//! let leadership = latch.lead().await?; // Runs for election, and waits to win.
+//! assert!(leadership.is_held());
+//! leadership.resign().await?;
+//! # Ok(()) }
+//! ```
+//!
+//! An election is a [mutex](crate::lock) whose nodes carry the candidates' ids. [`Leadership`] is its guard, so a
+//! leader that is cut off stops before the next one starts. [`LeaderLatch`] and [`LeaderSelector`] both have the
+//! calls of [`Election`], of which [`lead_repeatedly`](Election::lead_repeatedly) runs a task in every term.
+//! A [`LeaderStream`] follows the leader without running for election.
 
 mod observer;
 
@@ -8,8 +25,9 @@ use std::time::Duration;
 pub use observer::LeaderStream;
 use zk_client::Client;
 
-use crate::lock::{Role, deref_to};
-use crate::{Acquire, Error, Lease, Lock, LockGuard, LockLost, Participant, Result};
+use crate::error::{Error, Result};
+use crate::lock::{Acquire, Lease, Lock, LockGuard, LockLost, Participant, Role, deref_to};
+use crate::telemetry::LockKind;
 
 /// Being the leader: the guard of a lock, with its lease, its fencing token and its signal of loss.
 /// Dropping it resigns.
@@ -26,7 +44,10 @@ impl Leadership {
 }
 
 /// The calls of [`LeaderLatch`] and [`LeaderSelector`], which differ only in the Java recipe that they can share
-/// an election with. A handle stands only while one of its `lead` calls runs. Clones are cheap.
+/// an election with. A handle is a candidate only while one of its `lead` calls runs. Clones are cheap.
+///
+/// # Errors
+/// The `lead` calls fail as [an acquire](Lock#errors) does, and the others as any read does.
 ///
 /// # Cancel safety
 /// Dropping the future of any call withdraws its candidacy, through any outage.
@@ -38,7 +59,7 @@ pub struct Election {
 
 impl Election {
     fn new(client: &Client, path: &str, role: Role, id: String) -> Result<Self> {
-        Ok(Self { lock: Lock::queue(client, path, role, &id)?, id })
+        Ok(Self { lock: Lock::queue(client, path, role, &id)?.reported_as(LockKind::Leadership), id })
     }
 
     /// The path of the election.
@@ -46,12 +67,12 @@ impl Election {
         self.lock.path()
     }
 
-    /// The id under which this handle stands.
+    /// The id under which this handle runs for election.
     pub fn id(&self) -> &str {
         &self.id
     }
 
-    /// Stands, and waits to be the leader. A candidate rides out outages; see [`Lock::acquire`].
+    /// Runs for election, and waits to be the leader. A candidate outlasts outages; see [`Lock::acquire`].
     #[doc(alias = "await")]
     pub fn lead(&self) -> Acquire<Leadership> {
         self.lock.acquire()
@@ -62,7 +83,7 @@ impl Election {
         self.lock.try_acquire()
     }
 
-    /// Stands for at most `timeout`; see [`Lock::acquire_timeout`].
+    /// Runs for election for at most `timeout`; see [`Lock::acquire_timeout`].
     pub fn lead_timeout(&self, timeout: Duration) -> Acquire<Option<Leadership>> {
         self.lock.acquire_timeout(timeout)
     }
@@ -97,7 +118,8 @@ impl Election {
     }
 
     /// Runs `task` whenever this candidate leads, until it returns `Break`. After `Continue` it resigns and
-    /// queues again at the back. So it does when leadership is lost, which drops the task at its next await.
+    /// rejoins the election at the back. If leadership is lost, the task is dropped at its next await and the
+    /// candidate rejoins the election too.
     ///
     /// It outlasts any outage, and fails only if the client closes or the server refuses.
     #[doc(alias = "autoRequeue", alias = "takeLeadership")]
@@ -112,10 +134,8 @@ impl Election {
                 match lock.acquire_patiently().await?.run(&mut task).await {
                     Ok(ControlFlow::Break(result)) => return Ok(result),
                     Ok(ControlFlow::Continue(())) => {}
-                    // A node that may not be read would end every later term too.
-                    Err(Error::LockLost { path, reason, .. }) if reason != LockLost::Unwatched => {
-                        tracing::warn!(path, %reason, "leadership lost");
-                    }
+                    // The loss has been logged. A node that may not be read would end every later term too.
+                    Err(Error::LockLost { reason, .. }) if reason != LockLost::Unwatched => {}
                     Err(error) => return Err(error),
                 }
             }
@@ -132,7 +152,7 @@ impl Election {
         self.lock.holder().await
     }
 
-    /// The leader now, and then each change, without standing.
+    /// Returns a stream of the leader now, and then of each change, without running for election.
     pub fn watch_leader(&self) -> LeaderStream {
         LeaderStream::new(self.lock.client(), self.path())
     }
@@ -140,18 +160,25 @@ impl Election {
 
 /// An election that is shared with Java's `LeaderLatch` on the same path. Its calls are those of [`Election`].
 ///
-/// ```no_run
-/// # async fn run(client: zk_client::Client) -> zk_recipes::Result<()> {
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let server = zk_testserver::TestServer::start().await?;
+/// # let client = zk_client::Client::connect(server.connect_string()).await?;
 /// let latch = zk_recipes::LeaderLatch::new(&client, "/elections/scheduler", "node-1")?;
 /// let leadership = latch.lead().await?;
-/// println!("leading, until {}", leadership.lost().await);
+/// assert_eq!(latch.leader().await?.map(|leader| leader.id).as_deref(), Some("node-1"));
+/// drop(leadership);
 /// # Ok(()) }
 /// ```
 #[derive(Debug, Clone)]
 pub struct LeaderLatch(Election);
 
 impl LeaderLatch {
-    /// A handle on the election at `path`, for the candidate `id`. Nothing is sent.
+    /// Returns a handle on the election at `path`, for the candidate `id`. Nothing is sent.
+    ///
+    /// # Errors
+    /// It fails if `path` is not a valid ZooKeeper path.
     pub fn new(client: &Client, path: impl AsRef<str>, id: impl Into<String>) -> Result<Self> {
         Election::new(client, path.as_ref(), Role::Latch, id.into()).map(Self)
     }
@@ -160,11 +187,27 @@ impl LeaderLatch {
 deref_to!(LeaderLatch, 0: Election);
 
 /// An election that is shared with Java's `LeaderSelector` on the same path. Its calls are those of [`Election`].
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let server = zk_testserver::TestServer::start().await?;
+/// # let client = zk_client::Client::connect(server.connect_string()).await?;
+/// use std::ops::ControlFlow;
+///
+/// let selector = zk_recipes::LeaderSelector::new(&client, "/elections/compactor", "node-1")?;
+/// let token = selector.lead_repeatedly(|lease| async move { ControlFlow::Break(lease.fencing_token()) }).await?;
+/// println!("led once, with fencing token {token}");
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone)]
 pub struct LeaderSelector(Election);
 
 impl LeaderSelector {
-    /// A handle on the election at `path`, for the candidate `id`. Nothing is sent.
+    /// Returns a handle on the election at `path`, for the candidate `id`. Nothing is sent.
+    ///
+    /// # Errors
+    /// It fails if `path` is not a valid ZooKeeper path.
     pub fn new(client: &Client, path: impl AsRef<str>, id: impl Into<String>) -> Result<Self> {
         Election::new(client, path.as_ref(), Role::Mutex, id.into()).map(Self)
     }

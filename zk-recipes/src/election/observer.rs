@@ -1,4 +1,4 @@
-//! Following an election without standing in it.
+//! Following an election without running in it.
 
 use std::fmt;
 use std::pin::Pin;
@@ -7,15 +7,31 @@ use std::task::{Context, Poll};
 use futures::stream::{self, BoxStream, Stream, StreamExt};
 use zk_client::{Client, ErrorCode, Result, Watch, path};
 
-use crate::Participant;
-use crate::lock::{first_in_queue, patient};
-use crate::steps::tolerate;
+use crate::lock::{Participant, first_in_queue};
+use crate::steps::{list_or_watch, patient, tolerate};
 
 /// The leader of an election, or `None` while it has no candidate: first as it is, then at each change.
 ///
 /// It reads when it is polled, so a slow reader skips to the current leader. It says nothing during an outage,
 /// and catches up afterwards. It ends when the client closes, or after an error such as a refused read.
 /// It keeps the client open. Dropping it removes its watch.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let server = zk_testserver::TestServer::start().await?;
+/// # let client = zk_client::Client::connect(server.connect_string()).await?;
+/// use futures::TryStreamExt;
+///
+/// let latch = zk_recipes::LeaderLatch::new(&client, "/elections/scheduler", "node-1")?;
+/// let mut leaders = latch.watch_leader();
+/// assert_eq!(leaders.try_next().await?, Some(None)); // There is no candidate yet.
+///
+/// let _leadership = latch.lead().await?;
+/// let leader = leaders.try_next().await?.flatten();
+/// assert_eq!(leader.map(|leader| leader.id).as_deref(), Some("node-1"));
+/// # Ok(()) }
+/// ```
 #[must_use = "streams do nothing unless polled"]
 pub struct LeaderStream(BoxStream<'static, crate::Result<Option<Participant>>>);
 
@@ -28,20 +44,15 @@ struct Observer {
 }
 
 impl Observer {
-    /// Watches only the leader's node, so that candidates come and go without waking it.
-    async fn look(&self) -> Result<(Option<Participant>, Watch)> {
-        let (client, directory) = (&self.client, &self.path);
+    /// Reads the leader. It watches only the leader's node, so that candidates come and go without waking it.
+    async fn read_leader(&self) -> Result<(Option<Participant>, Watch)> {
+        let client = &self.client;
         loop {
-            let listing =
-                tolerate(client.get_children().watched().for_path(directory).await, ErrorCode::NoNode)?;
-            let Some((children, list_watch)) = listing else {
-                match client.check_exists().watched().for_path(directory).await? {
-                    (None, watch) => return Ok((None, watch)),
-                    (Some(_), _) => continue,
-                }
+            let (children, list_watch) = list_or_watch(client, &self.path).await?;
+            let Some(first) = children.and_then(|children| first_in_queue(&children.names)) else {
+                return Ok((None, list_watch));
             };
-            let Some(first) = first_in_queue(&children.names) else { return Ok((None, list_watch)) };
-            let node_path = path::child(directory, first.as_ref());
+            let node_path = path::child(&self.path, first.as_ref());
             let read = client.get_data().watched().for_path(&node_path).await;
             if let Some((node, watch)) = tolerate(read, ErrorCode::NoNode)? {
                 return Ok((Some(Participant::holder(node_path, &node)), watch));
@@ -54,7 +65,7 @@ impl Observer {
             if let Some((_, watch)) = &mut self.last {
                 watch.await;
             }
-            let (leader, watch) = self.look().await?;
+            let (leader, watch) = self.read_leader().await?;
             if self.last.replace((leader.clone(), watch)).is_none_or(|(before, _)| before != leader) {
                 return Ok(leader);
             }

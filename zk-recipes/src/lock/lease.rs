@@ -15,7 +15,8 @@ use zk_client::{SessionId, Transaction};
 
 use super::acquire::Grant;
 use super::queue::NodeState;
-use crate::{LockLost, Result};
+use crate::error::Result;
+use crate::lock_lost::LockLost;
 
 /// A number that grows with every exclusive grant of a lock: the `czxid` of the holder's node. A store that
 /// refuses tokens below the highest that it has seen turns away a holder that has been replaced.
@@ -48,6 +49,25 @@ pub mod lock_kind {
 
 /// A view of a held lock that cannot release it and does not keep it. Clones are cheap.
 /// A [`LockGuard`](crate::LockGuard) has all these methods too.
+///
+/// It is named for what it rests on: the session's lease, which is the time for which the ensemble is sure not to
+/// expire the session. It has nothing to do with the leases of a semaphore, which is Curator's word for permits.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let server = zk_testserver::TestServer::start().await?;
+/// # let client = zk_client::Client::connect(server.connect_string()).await?;
+/// use zk_recipes::{InterProcessMutex, LockLost};
+///
+/// let guard = InterProcessMutex::new(&client, "/locks/indexer")?.acquire().await?;
+/// let lease = guard.lease();
+/// let worker = tokio::spawn(async move { lease.lost().await });
+///
+/// guard.release().await?;
+/// assert_eq!(worker.await?, LockLost::Released);
+/// # Ok(()) }
+/// ```
 pub struct Lease<K = lock_kind::Exclusive> {
     pub(super) grant: Arc<Grant>,
     kind: PhantomData<fn() -> K>,
@@ -64,7 +84,10 @@ impl<K> Lease<K> {
         self.grant.state.remaining().is_ok()
     }
 
-    /// [`Error::LockLost`](crate::Error::LockLost) unless the lock is held.
+    /// Checks that the lock is held, for use with `?`.
+    ///
+    /// # Errors
+    /// [`Error::LockLost`](crate::Error::LockLost), with the reason, if it is not.
     pub fn ensure_held(&self) -> Result<()> {
         self.grant.check()
     }
@@ -79,13 +102,13 @@ impl<K> Lease<K> {
     /// # Cancel safety
     /// Dropping the future has no effect.
     pub fn lost(&self) -> impl Future<Output = LockLost> + Send + use<K> {
-        let term = self.grant.state.clone();
+        let state = self.grant.state.clone();
         async move {
-            let mut cancelled = pin!(term.token.cancelled());
+            let mut cancelled = pin!(state.token.cancelled());
             // Each poll reads the clock, since after a pause this task may run before any timer does.
             poll_fn(|context| {
                 let _ = cancelled.as_mut().poll(context);
-                term.remaining().err().map_or(Poll::Pending, Poll::Ready)
+                state.remaining().err().map_or(Poll::Pending, Poll::Ready)
             })
             .await
         }
@@ -96,14 +119,15 @@ impl<K> Lease<K> {
         self.grant.state.token.child_token()
     }
 
-    /// A transaction that commits only while the holder's nodes exist, so never after another has had the lock.
+    /// Starts a transaction that commits only while the holder's nodes exist, so never after another has had the
+    /// lock. Its paths are in the namespace of the handle that gave the guard.
     pub fn transaction(&self) -> Transaction {
         self.grant.transaction_on(&self.grant.client)
     }
 
     /// Whether somebody has asked the holder to let go; see [`Lock::request_revoke`](crate::Lock::request_revoke).
     pub fn is_revoke_requested(&self) -> bool {
-        self.grant.node_states().any(NodeState::is_revoked)
+        self.grant.node_states().any(NodeState::is_revoke_requested)
     }
 
     /// Waits until somebody asks the holder to let go. Doing so is up to the holder.
@@ -114,7 +138,19 @@ impl<K> Lease<K> {
     pub fn revoke_requested(&self) -> impl Future<Output = ()> + Send + use<K> {
         let grant = self.grant.clone();
         async move {
-            grant.node_states().map(NodeState::revoked).collect::<FuturesUnordered<_>>().next().await;
+            grant
+                .node_states()
+                .map(NodeState::revoke_requested)
+                .collect::<FuturesUnordered<_>>()
+                .next()
+                .await;
+        }
+    }
+
+    /// Makes the holder see a request to let go, without any request to the server.
+    pub(crate) fn mark_revoke_requested(&self) {
+        for node in self.grant.node_states() {
+            node.request_revoke();
         }
     }
 
@@ -142,14 +178,14 @@ impl<K> Lease<K> {
 impl<K: lock_kind::Fenced> Lease<K> {
     /// The token of this grant, which is higher than that of every earlier one.
     pub fn fencing_token(&self) -> FencingToken {
-        self.grant.first.token.unwrap_or_default()
+        self.grant.first.fencing_token.unwrap_or_default()
     }
 }
 
 impl Lease<lock_kind::Multi> {
     /// The path and token of each exclusive member, in the order of locking.
     pub fn fencing_tokens(&self) -> impl Iterator<Item = (&str, FencingToken)> {
-        self.grant.locks().filter_map(|lock| Some((lock.path.as_str(), lock.token?)))
+        self.grant.locks().filter_map(|lock| Some((lock.path.as_str(), lock.fencing_token?)))
     }
 
     /// The token of the member at `path`; `None` if there is none, or it is shared.

@@ -2,17 +2,22 @@
 
 use zk_client::Client;
 
-use super::{Role, deref_to};
-use crate::{Lock, Result};
+use super::deref_to;
+use super::handle::Lock;
+use super::queue::Role;
+use crate::error::Result;
 
 /// A fair lock with one holder, shared with Java's `InterProcessMutex` on the same path. Its calls are those of
 /// [`Lock`].
 ///
-/// ```no_run
-/// # async fn run(client: zk_client::Client) -> zk_recipes::Result<()> {
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let server = zk_testserver::TestServer::start().await?;
+/// # let client = zk_client::Client::connect(server.connect_string()).await?;
 /// let mutex = zk_recipes::InterProcessMutex::new(&client, "/locks/invoice-42")?;
 /// let guard = mutex.acquire().await?;
-/// println!("held, with token {}", guard.fencing_token());
+/// println!("held, with fencing token {}", guard.fencing_token());
 /// guard.release().await?;
 /// # Ok(()) }
 /// ```
@@ -20,7 +25,10 @@ use crate::{Lock, Result};
 pub struct InterProcessMutex(Lock);
 
 impl InterProcessMutex {
-    /// A handle on the lock at `path`. Nothing is sent; the path and its parents are made when needed.
+    /// Returns a handle on the lock at `path`. Nothing is sent; the path and its parents are created when needed.
+    ///
+    /// # Errors
+    /// It fails if `path` is not a valid ZooKeeper path.
     pub fn new(client: &Client, path: impl AsRef<str>) -> Result<Self> {
         Lock::queue(client, path.as_ref(), Role::Mutex, client.identity()).map(Self)
     }

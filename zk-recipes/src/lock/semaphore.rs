@@ -2,26 +2,17 @@
 
 use std::sync::Arc;
 
-use zk_client::{Client, ErrorKind, IntoData};
+use zk_client::{Client, ErrorKind};
 
-use super::acquire::{Layout, Limit, Permits};
-use super::acquire::{Part, Place};
-use super::queue::Directory;
-use super::{Role, deref_to};
-use crate::lock_kind::Shared;
+use super::acquire::{Layout, Limit, Part, Permits};
+use super::deref_to;
+use super::handle::Lock;
+use super::lease::lock_kind::Shared;
+use crate::error::Result;
 use crate::steps::failure;
-use crate::{Lock, Result};
 
 /// Each lease is a node, and a listing of more than this many would not fit in a reply.
 const MAX_LEASES_AT_ONCE: usize = 10_000;
-
-fn layout(client: &Client, path: &str, limit: Limit) -> Result<Arc<Layout>> {
-    let home = Directory::new(client, path)?;
-    let directory = Directory::new(client, &home.child("locks"))?;
-    let gate = Place { directory, role: Role::Mutex, data: client.identity().into_data() };
-    let leases = Directory::new(client, &home.child("leases"))?;
-    Ok(Arc::new(Layout { home, gate, leases, limit, is_contended: false.into() }))
-}
 
 fn permits<K: 'static>(layout: &Arc<Layout>, count: usize, is_exclusive: bool) -> Lock<K> {
     Lock::single(Part::Permits(Permits { layout: layout.clone(), count, is_exclusive }))
@@ -31,8 +22,21 @@ fn invalid<T>(path: &str, problem: String) -> Result<T> {
     Err(failure("semaphore", path, ErrorKind::InvalidArgument(problem)).into())
 }
 
-/// A fair semaphore, shared with Java's `InterProcessSemaphoreV2` on the same path. The calls of [`Lock`] take
-/// one lease; [`leases`](Self::leases) takes several.
+/// A fair semaphore, shared with Java's `InterProcessSemaphoreV2` on the same path. As in Curator, its permits
+/// are called leases. The calls of [`Lock`] take one, and [`leases`](Self::leases) takes several.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let server = zk_testserver::TestServer::start().await?;
+/// # let client = zk_client::Client::connect(server.connect_string()).await?;
+/// let pool = zk_recipes::InterProcessSemaphore::new(&client, "/pools/db", 3)?;
+/// let one = pool.acquire().await?;
+/// let two = pool.leases(2)?.acquire().await?;
+/// assert!(pool.try_acquire().await?.is_none());
+/// drop((one, two));
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone)]
 #[doc(alias = "InterProcessSemaphoreV2")]
 pub struct InterProcessSemaphore {
@@ -45,28 +49,36 @@ impl InterProcessSemaphore {
         Self { one: permits(&layout, 1, false), layout }
     }
 
-    /// A semaphore at `path` with `limit` leases. All clients must give the same limit: an acquire fails if it
-    /// finds a lease that was taken with another. Nothing is sent.
+    /// Returns a handle on the semaphore at `path`, with `limit` leases. Nothing is sent. All clients must give the
+    /// same limit: an acquire fails if it finds a lease that was taken with another.
+    ///
+    /// # Errors
+    /// It fails if `path` is not a valid ZooKeeper path, or if `limit` is zero.
     pub fn new(client: &Client, path: impl AsRef<str>, limit: usize) -> Result<Self> {
         if limit == 0 {
             return invalid(path.as_ref(), "the limit must be at least 1".into());
         }
-        layout(client, path.as_ref(), Limit::Fixed(limit)).map(Self::of)
+        Ok(Self::of(Layout::new(client, path.as_ref(), Limit::Fixed(limit))?))
     }
 
-    /// A semaphore whose limit is the `SharedCount` at `count_path`, which must exist. Raising the count lets
-    /// waiters in, and lowering it takes no lease away. Nothing is sent.
+    /// Returns a handle on a semaphore whose limit is the `SharedCount` at `count_path`. Nothing is sent. Raising the
+    /// count lets waiters in, and lowering it takes no lease away.
+    ///
+    /// # Errors
+    /// It fails if either path is not a valid ZooKeeper path. An acquire fails if the count does not exist.
     pub fn with_shared_count(
         client: &Client,
         path: impl AsRef<str>,
         count_path: impl AsRef<str>,
     ) -> Result<Self> {
         client.server_path(&count_path)?;
-        layout(client, path.as_ref(), Limit::Shared(count_path.as_ref().to_owned())).map(Self::of)
+        Ok(Self::of(Layout::new(client, path.as_ref(), Limit::Shared(count_path.as_ref().to_owned()))?))
     }
 
-    /// A lock that takes `count` leases, all or none, under one guard. Zero is an error, as is more than a
-    /// fixed limit, or more than 10,000.
+    /// Returns a lock that takes `count` leases, all or none, under one guard.
+    ///
+    /// # Errors
+    /// It fails if `count` is zero, above a fixed limit, or above 10,000.
     pub fn leases(&self, count: usize) -> Result<Lock<Shared>> {
         let most = match self.layout.limit {
             Limit::Fixed(limit) => limit.min(MAX_LEASES_AT_ONCE),
@@ -86,13 +98,28 @@ deref_to!(InterProcessSemaphore, one: Lock<Shared>);
 
 /// A lock with one holder and no re-entry, shared with Java's `InterProcessSemaphoreMutex` on the same path. It
 /// does not exclude an [`InterProcessMutex`](crate::InterProcessMutex) there. Its calls are those of [`Lock`].
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let server = zk_testserver::TestServer::start().await?;
+/// # let client = zk_client::Client::connect(server.connect_string()).await?;
+/// let mutex = zk_recipes::InterProcessSemaphoreMutex::new(&client, "/locks/export")?;
+/// let guard = mutex.acquire().await?;
+/// assert!(mutex.try_acquire().await?.is_none());
+/// guard.release().await?;
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone)]
 pub struct InterProcessSemaphoreMutex(Lock);
 
 impl InterProcessSemaphoreMutex {
-    /// A handle on the lock at `path`. Nothing is sent; the path and its parents are made when needed.
+    /// Returns a handle on the lock at `path`. Nothing is sent; the path and its parents are created when needed.
+    ///
+    /// # Errors
+    /// It fails if `path` is not a valid ZooKeeper path.
     pub fn new(client: &Client, path: impl AsRef<str>) -> Result<Self> {
-        Ok(Self(permits(&layout(client, path.as_ref(), Limit::Fixed(1))?, 1, true)))
+        Ok(Self(permits(&Layout::new(client, path.as_ref(), Limit::Fixed(1))?, 1, true)))
     }
 }
 

@@ -1,30 +1,30 @@
-//! Taking a semaphore's leases, in Curator's layout.
+//! Admission to a semaphore, in Curator's layout. In this file a *lease* is Curator's word for one permit's node.
 //!
-//! Leases are admitted if a listing after their creation shows no more than the limit: of any leases that are
-//! held together, the last to be created has counted all the others. The mutex in `locks` is the gate. It keeps
-//! waiters in order, and lets only one of them at a time have leases that are not admitted yet.
+//! Leases are admitted if a listing after their creation shows no more than the limit. That alone is what makes the
+//! semaphore safe: of any leases that are held together, the last to be created has counted all the others.
+//!
+//! The mutex in `locks` is the *gate*, which makes it fair and live. It keeps waiters in order, and only its holder
+//! may keep leases that are not admitted yet. Anybody else must delete theirs at once, since they count against the
+//! gate's holder. That is done in the background, so that it does not depend on the caller being polled.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::future::{OptionFuture, try_join};
-use tokio::time::{Instant, sleep};
-use zk_client::{Children, Client, ErrorCode, ErrorKind, Result, Watch, path};
+use zk_client::{Bytes, Client, ErrorCode, ErrorKind, IntoData, RecipeExt, Result, SessionId, Watch, path};
 
-use super::{Arrival, Place, Retry, Round, Step, WaitMode};
-use crate::lock::queue::{Contender, Directory, Enqueue, Listing, enter, split_sequence};
-use crate::steps::{failure, tolerate};
+use super::background::in_background;
+use super::place::{Arrival, contenders, waiter_slot};
+use super::round::{Retry, Round, Step, WaitMode};
+use crate::lock::queue::{
+    Contender, Directory, Enqueue, Listing, LocalQueue, Role, SequenceNode, enqueue, lease_limit,
+    lease_marker, leases_wanted, with_lease_count,
+};
+use crate::steps::{failure, is_refusal, list_or_watch, tolerate};
 
-const LEASE_MARKER: &str = "lease-";
-
-/// Goes before the marker, where Curator ignores it, with a fixed limit after it.
-const LIMIT_TAG: &str = "max";
-
-/// Goes there too, with the number of leases that are taken together, if there are several.
-const COUNT_TAG: &str = "of";
-
-/// How long a caller who does not wait gives others to get through the gate, while there is room behind it.
+/// How long a caller who does not wait stays at a gate whose queue does not move.
 const GATE_GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -34,17 +34,19 @@ pub(crate) enum Limit {
     Shared(String),
 }
 
+/// The directories and the limit of one semaphore.
 #[derive(Debug)]
 pub(crate) struct Layout {
     pub(crate) home: Arc<Directory>,
-    pub(crate) gate: Place,
+    pub(crate) gate: Arc<Directory>,
     pub(crate) leases: Arc<Directory>,
     pub(crate) limit: Limit,
+    data: Bytes,
     /// Whether the last caller found others at the gate.
-    pub(crate) is_contended: AtomicBool,
+    is_contended: AtomicBool,
 }
 
-/// Some of a semaphore's leases.
+/// Some of a semaphore's leases, not yet taken.
 #[derive(Debug, Clone)]
 pub(crate) struct Permits {
     pub(crate) layout: Arc<Layout>,
@@ -52,90 +54,101 @@ pub(crate) struct Permits {
     pub(crate) is_exclusive: bool,
 }
 
-/// The leases and the limit, with watches on both.
+/// The leases and the limit at one time, perhaps with watches on both.
 struct PermitSnapshot {
     listing: Listing,
     limit: usize,
-    watches: (Watch, Option<Watch>),
+    limit_watch: Option<Watch>,
 }
 
-impl PermitSnapshot {
-    async fn changed(self) {
-        tokio::select! {
-            biased;
-            _ = self.watches.0 => {}
-            Some(_) = OptionFuture::from(self.watches.1) => {}
+/// Leases that have been created, and what was read behind them.
+struct Candidates {
+    leases: Vec<Contender>,
+    snapshot: PermitSnapshot,
+}
+
+/// How a caller got past the gate. Each has the caller's node in the gate's queue.
+enum Passage {
+    /// It holds the gate.
+    Turn(Contender),
+    /// It does not hold the gate, but there is room both for it and for all who are ahead of it.
+    RoomForAll(Contender),
+}
+
+impl Candidates {
+    fn admit(mut self) -> Vec<Contender> {
+        let listing = &self.snapshot.listing;
+        for lease in &mut self.leases {
+            lease.join_as_holder(listing.directory_czxid, listing.asked_at);
         }
+        self.leases
     }
-}
-
-/// A count below zero admits nobody.
-fn shared_limit(path: &str, data: &[u8]) -> Result<usize> {
-    Ok(usize::try_from(i32::from_be_bytes(crate::value::number_bytes(path, data)?)).unwrap_or(0))
-}
-
-/// The number after `tag` in the name of a lease. No tag can be part of a UUID.
-fn tagged(name: &str, tag: &str) -> Option<usize> {
-    let tags = split_sequence(name)?.0.strip_suffix(LEASE_MARKER)?;
-    tags.rsplit('-').find_map(|part| part.strip_prefix(tag)?.parse().ok())
-}
-
-/// How many leases were asked for together with this one.
-pub(crate) fn taken_together(name: &str) -> usize {
-    tagged(name, COUNT_TAG).unwrap_or(1)
 }
 
 impl Layout {
-    pub(crate) async fn limit(&self, client: &Client) -> Result<usize> {
-        match &self.limit {
-            Limit::Fixed(limit) => Ok(*limit),
-            Limit::Shared(path) => shared_limit(path, &client.get_data().for_path(path).await?.data),
-        }
+    pub(crate) fn new(client: &Client, path: &str, limit: Limit) -> Result<Arc<Self>> {
+        let home = Directory::new(client, path)?;
+        Ok(Arc::new(Self {
+            // The gate's node is created first, and so its first use also creates the semaphore's own node.
+            gate: home.subdirectory("locks", 2)?,
+            leases: home.subdirectory("leases", 1)?,
+            home,
+            limit,
+            data: client.identity().into_data(),
+            is_contended: AtomicBool::new(false),
+        }))
     }
 
+    /// Reads the limit, with a watch if it is a shared count and `watches` is set. A count below zero admits nobody.
+    pub(crate) async fn read_limit(&self, client: &Client, watches: bool) -> Result<(usize, Option<Watch>)> {
+        let path = match &self.limit {
+            Limit::Fixed(limit) => return Ok((*limit, None)),
+            Limit::Shared(path) => path,
+        };
+        let (node, watch) = if watches {
+            let (node, watch) = client.get_data().watched().for_path(path).await?;
+            (node, Some(watch))
+        } else {
+            (client.get_data().for_path(path).await?, None)
+        };
+        let count = i32::from_be_bytes(crate::value::number_bytes(path, &node.data)?);
+        Ok((usize::try_from(count).unwrap_or(0), watch))
+    }
+
+    /// Whether the shared count is the semaphore's own node or one of its ancestors.
     fn is_count_above(&self) -> bool {
         matches!(&self.limit, Limit::Shared(count) if path::relative_to(&self.home.path, count).is_some())
     }
 
-    async fn watched_limit(&self, client: &Client) -> Result<(usize, Option<Watch>)> {
-        let Limit::Shared(path) = &self.limit else { return Ok((self.limit(client).await?, None)) };
-        let (node, watch) = client.get_data().watched().for_path(path).await?;
-        Ok((shared_limit(path, &node.data)?, Some(watch)))
-    }
-
-    /// A listing sets no watch on a missing directory, so that is watched for its creation.
-    async fn watched_leases(&self, client: &Client) -> Result<(Option<Children>, Watch)> {
-        loop {
-            let listing = client.get_children().watched().for_path(&self.leases.path).await;
-            if let Some((children, watch)) = tolerate(listing, ErrorCode::NoNode)? {
-                return Ok((Some(children), watch));
+    async fn snapshot(&self, client: &Client, watches: bool) -> Result<PermitSnapshot> {
+        let asked_at = client.now();
+        let list = async {
+            if watches {
+                let (children, watch) = list_or_watch(client, &self.leases.path).await?;
+                return Ok(Listing::of_children(children, Some(watch), asked_at));
             }
-            if let (None, watch) = client.check_exists().watched().for_path(&self.leases.path).await? {
-                return Ok((None, watch));
-            }
-        }
+            let children = client.get_children().with_stat().for_path(&self.leases.path).await;
+            Ok(Listing::of_children(tolerate(children, ErrorCode::NoNode)?, None, asked_at))
+        };
+        let (listing, (limit, limit_watch)) = try_join(list, self.read_limit(client, watches)).await?;
+        Ok(PermitSnapshot { listing, limit, limit_watch })
     }
 
-    async fn snapshot(&self, client: &Client) -> Result<PermitSnapshot> {
-        let asked = Instant::now();
-        let ((children, watch), (limit, limit_watch)) =
-            try_join(self.watched_leases(client), self.watched_limit(client)).await?;
-        Ok(PermitSnapshot { listing: Listing::listed(children, asked), limit, watches: (watch, limit_watch) })
+    /// The leases that count against the limit.
+    fn present<'a>(&self, snapshot: &'a PermitSnapshot) -> BTreeSet<&'a str> {
+        let names = snapshot.listing.names.iter().flatten().map(String::as_str);
+        names.filter(|name| !self.leases.has_departed(name)).collect()
     }
 
-    /// The leases that count.
-    fn present<'a>(&'a self, listing: &'a Listing) -> impl Iterator<Item = &'a str> {
-        listing.names.iter().flatten().map(String::as_str).filter(|name| !self.leases.has_departed(name))
-    }
-
-    fn admits(&self, leases: &[Contender], listing: &Listing, limit: usize) -> Step<bool> {
-        let present: std::collections::BTreeSet<_> = self.present(listing).collect();
-        if !leases.iter().all(|lease| present.contains(lease.name())) {
+    fn admits(&self, candidates: &Candidates) -> Step<bool> {
+        let limit = candidates.snapshot.limit;
+        let present = self.present(&candidates.snapshot);
+        if !candidates.leases.iter().all(|lease| present.contains(lease.name())) {
             return Err(Retry::NodeLost);
         }
         if self.limit == Limit::Fixed(limit)
             && let Some(theirs) =
-                present.iter().filter_map(|name| tagged(name, LIMIT_TAG)).find(|of| *of != limit)
+                present.iter().filter_map(|name| lease_limit(name)).find(|theirs| *theirs != limit)
         {
             let problem = format!(
                 "the limit is {limit} here, but {theirs} for another client that has a lease; \
@@ -145,112 +158,204 @@ impl Layout {
         }
         Ok(present.len() <= limit)
     }
+
+    /// Creates the node at the gate, and `leases` in the same round trip. Those are kept only if the gate was free.
+    async fn join_gate(
+        &self,
+        client: &Client,
+        mut gate: Enqueue,
+        mut leases: Option<Enqueue>,
+    ) -> Step<(Arrival, Option<Candidates>)> {
+        // A missing count must not come into being as an empty parent.
+        if self.is_count_above() && gate.creates_parents() {
+            self.read_limit(client, false).await?;
+        }
+        let create = async {
+            if let Some(early) = &mut leases {
+                match enqueue(client, &mut [&mut gate, early]).await {
+                    // A quota can have room for a waiter's node at the gate, and for its leases only later.
+                    Err(error) if is_refusal(&error, ErrorCode::QuotaExceeded) => leases = None,
+                    result => return result,
+                }
+            }
+            enqueue(client, &mut [&mut gate]).await
+        };
+        let ((), (limit, limit_watch)) = try_join(create, self.read_limit(client, false)).await?;
+        let arrival = Arrival::of(gate)?;
+        self.is_contended.store(!arrival.is_unblocked, Ordering::Relaxed);
+        let candidates =
+            leases.filter(|_| arrival.is_unblocked).map(|Enqueue { contenders, listing, .. }| Candidates {
+                leases: contenders,
+                snapshot: PermitSnapshot { listing, limit, limit_watch },
+            });
+        Ok((arrival, candidates))
+    }
 }
 
-fn admitted(mut leases: Vec<Contender>, listing: &Listing) -> Vec<Contender> {
-    leases.iter_mut().for_each(|lease| lease.hold(listing));
-    leases
+/// How many leases are wanted by the callers that are ahead of `own` at the gate.
+fn wanted_ahead(gate: &[SequenceNode], own: &SequenceNode) -> usize {
+    gate.iter()
+        .filter(|other| other.blocks(own))
+        .map(|other| leases_wanted(&other.name))
+        .fold(0, usize::saturating_add)
 }
 
 impl Permits {
-    fn entrance(&self, round: &Round<'_>) -> Result<Enqueue> {
+    pub(super) async fn take(&self, round: &Round<'_>) -> Step<Vec<Contender>> {
+        let queue = LocalQueue::of(&self.layout.gate);
+        let _slot = waiter_slot(&queue, round, self.is_exclusive).await?;
+        let (arrival, early) = self.join_gate(&queue, round).await?;
+        if let Some(candidates) = early {
+            if self.layout.admits(&candidates)? {
+                return Ok(candidates.admit());
+            }
+            return self.wait_for_room(arrival.turn(round).await?, candidates, round).await;
+        }
+
+        // One who had to wait for the gate will probably have to wait for room too.
+        let watches = round.waits() && !arrival.is_unblocked;
+        match self.pass_gate(arrival, round).await? {
+            Passage::Turn(gate) => {
+                let candidates = self.create_leases(&round.client(), round.session, watches).await?;
+                self.wait_for_room(gate, candidates, round).await
+            }
+            Passage::RoomForAll(gate) => match self.take_without_gate(round).await? {
+                Some(leases) => Ok(leases),
+                None => round.withdraw([gate]).await,
+            },
+        }
+    }
+
+    fn prepare_leases(&self, session: SessionId) -> Result<Enqueue> {
         let layout = &self.layout;
-        let mut marker = match layout.limit {
-            Limit::Fixed(limit) => format!("{LIMIT_TAG}{limit}-{LEASE_MARKER}"),
-            Limit::Shared(_) => LEASE_MARKER.to_owned(),
-        };
-        if self.count > 1 {
-            marker = format!("{COUNT_TAG}{}-{marker}", self.count);
-        }
-        Enqueue::new(&layout.leases, &marker, &layout.gate.data, self.count, round.session)
+        let fixed_limit = if let Limit::Fixed(limit) = layout.limit { Some(limit) } else { None };
+        Enqueue::leases(
+            &layout.leases,
+            &lease_marker(fixed_limit, self.count),
+            &layout.data,
+            session,
+            self.count,
+        )
     }
 
-    pub(crate) async fn take(&self, round: &Round<'_>) -> Step<Vec<Contender>> {
-        let layout = &*self.layout;
-        let client = round.client();
-        // Where the gate is likely to be free, the leases go in the same flight. They stay only if it was.
-        // Meanwhile they count against others, so two callers who do not wait could turn each other away.
-        let is_quiet = round.mode != WaitMode::Try
+    async fn create_leases(&self, client: &Client, session: SessionId, watches: bool) -> Result<Candidates> {
+        let mut leases = self.prepare_leases(session)?;
+        if watches {
+            leases.watch_children();
+        }
+        let ((), (limit, limit_watch)) =
+            try_join(enqueue(client, &mut [&mut leases]), self.layout.read_limit(client, watches)).await?;
+        let snapshot = PermitSnapshot { listing: leases.listing, limit, limit_watch };
+        Ok(Candidates { leases: leases.contenders, snapshot })
+    }
+
+    async fn join_gate(
+        &self,
+        queue: &Arc<LocalQueue>,
+        round: &Round<'_>,
+    ) -> Step<(Arrival, Option<Candidates>)> {
+        let layout = self.layout.clone();
+        // Where the gate is likely to be free, the leases go in the same round trip. For that moment they count
+        // against others, so two callers who do not wait could turn each other away, and never send theirs early.
+        let sends_leases_early = round.mode != WaitMode::Try
             && !layout.is_contended.load(Ordering::Relaxed)
-            && layout.gate.directory.local_contenders() == 0;
-        let mut gate = layout.gate.entrance(round)?;
-        let mut early = is_quiet.then(|| self.entrance(round)).transpose()?;
-        let mut entrances: Vec<_> = std::iter::once(&mut gate).chain(&mut early).collect();
-        // A missing count must not come into being as an empty parent.
-        if layout.is_count_above() && entrances.iter().any(|entrance| entrance.makes_parents()) {
-            layout.limit(&client).await?;
+            && queue.contender_count() == 0;
+        let marker = with_lease_count(self.count, Role::Mutex.marker());
+        let gate =
+            Enqueue::contender(&layout.gate, queue, &marker, &layout.data, round.session, round.waits())?;
+        let client = round.client();
+        if !sends_leases_early {
+            return layout.join_gate(&client, gate, None).await;
         }
-        let ((), limit) = try_join(enter(&client, &mut entrances), layout.limit(&client)).await?;
-        let arrival = Arrival::of(gate)?;
-        layout.is_contended.store(!arrival.is_first, Ordering::Relaxed);
-
-        let (gate, leases, limit) = match early.filter(|_| arrival.is_first) {
-            Some(leases) if layout.admits(&leases.contenders, &leases.listing, limit)? => {
-                return Ok(admitted(leases.contenders, &leases.listing));
-            }
-            Some(leases) => (arrival.turn(round).await?, leases, limit),
-            None => {
-                let gate = self.pass_gate(arrival, round).await?;
-                let (client, mut leases) = (round.client(), self.entrance(round)?);
-                let ((), limit) = try_join(enter(&client, &mut [&mut leases]), layout.limit(&client)).await?;
-                (gate, leases, limit)
-            }
-        };
-        let Enqueue { contenders: leases, listing, .. } = leases;
-        if layout.admits(&leases, &listing, limit)? {
-            return Ok(admitted(leases, &listing));
-        }
-        if round.mode != WaitMode::Wait {
-            return round.withdraw(leases.into_iter().chain([gate])).await;
-        }
-        round.begin_waiting();
-        let listing = self.wait_for_room(&gate, &leases, round).await?;
-        Ok(admitted(leases, &listing))
+        let leases = self.prepare_leases(round.session)?;
+        in_background(&round.bounded, async move { layout.join_gate(&client, gate, Some(leases)).await })
+            .await?
     }
 
+    async fn pass_gate(&self, arrival: Arrival, round: &Round<'_>) -> Step<Passage> {
+        match round.mode {
+            WaitMode::Probe if !arrival.is_unblocked => Err(Retry::Busy),
+            WaitMode::Try if !arrival.is_unblocked => self.try_to_pass_gate(arrival, round).await,
+            _ => arrival.turn(round).await.map(Passage::Turn),
+        }
+    }
+
+    /// Decides for a caller who does not wait, and finds others at the gate. It sets no watch on the leases, since
+    /// each new one would wake every such caller.
+    ///
+    /// Some of those ahead may have created their leases already, and are then counted twice. If the answer depends
+    /// on that, the caller queues for the gate for as long as that queue moves.
+    async fn try_to_pass_gate(&self, arrival: Arrival, round: &Round<'_>) -> Step<Passage> {
+        let client = round.client();
+        let own = arrival.contender.sequence_node();
+        let mut ahead = wanted_ahead(arrival.listing.as_deref().unwrap_or_default(), &own);
+        let mut has_room = self.has_room(&client, ahead).await?;
+        let mut gate = if has_room.is_some() { arrival.contender } else { arrival.into_waiter() };
+        while has_room.is_none() {
+            if let Ok(has_turn) = client.timeout(GATE_GRACE, gate.turn()).await {
+                return if has_turn? { Ok(Passage::Turn(gate)) } else { Err(Retry::NodeLost) };
+            }
+            let names =
+                tolerate(client.get_children().for_path(&self.layout.gate.path).await, ErrorCode::NoNode)?;
+            let still_ahead = wanted_ahead(&contenders(&self.layout.gate, &names.unwrap_or_default()), &own);
+            has_room =
+                if still_ahead < ahead { self.has_room(&client, still_ahead).await? } else { Some(false) };
+            ahead = still_ahead;
+        }
+        if has_room == Some(true) { Ok(Passage::RoomForAll(gate)) } else { round.withdraw([gate]).await }
+    }
+
+    /// Whether there is room for these leases beside the `ahead` that others want. `None` if that cannot be told.
+    async fn has_room(&self, client: &Client, ahead: usize) -> Result<Option<bool>> {
+        let snapshot = self.layout.snapshot(client, false).await?;
+        let present = self.layout.present(&snapshot).len();
+        let Some(room_for_others) = snapshot.limit.checked_sub(self.count) else { return Ok(Some(false)) };
+        if present.max(ahead) > room_for_others {
+            return Ok(Some(false));
+        }
+        Ok((present.saturating_add(ahead) <= room_for_others).then_some(true))
+    }
+
+    /// Creates and counts the leases without holding the gate. Returns `None` if they are not admitted.
+    async fn take_without_gate(&self, round: &Round<'_>) -> Step<Option<Vec<Contender>>> {
+        let permits = self.clone();
+        let client = round.client();
+        let session = round.session;
+        let step = async move {
+            let candidates = permits.create_leases(&client, session, false).await?;
+            Ok(permits.layout.admits(&candidates)?.then(|| candidates.admit()))
+        };
+        in_background(&round.bounded, step).await?
+    }
+
+    /// Holds the gate until the leases are admitted.
     async fn wait_for_room(
         &self,
-        gate: &Contender,
-        leases: &[Contender],
+        gate: Contender,
+        mut candidates: Candidates,
         round: &Round<'_>,
-    ) -> Step<Listing> {
-        let client = round.client();
-        while gate.state.is_alive()? {
-            let snapshot = self.layout.snapshot(&client).await?;
-            if self.layout.admits(leases, &snapshot.listing, snapshot.limit)? {
-                return Ok(snapshot.listing);
+    ) -> Step<Vec<Contender>> {
+        while !self.layout.admits(&candidates)? {
+            if !round.waits() {
+                return round.withdraw(candidates.leases.into_iter().chain([gate])).await;
             }
-            tokio::select! {
-                biased;
-                () = gate.state.ended() => {}
-                () = snapshot.changed() => {}
+            round.begin_waiting();
+            let lease_watch = candidates.snapshot.listing.watch.take();
+            let was_watching = lease_watch.is_some();
+            if let Some(lease_watch) = lease_watch {
+                tokio::select! {
+                    biased;
+                    () = gate.state.ended() => {}
+                    _ = lease_watch => {}
+                    Some(_) = OptionFuture::from(candidates.snapshot.limit_watch.take()) => {}
+                }
             }
-        }
-        Err(Retry::NodeLost)
-    }
-
-    async fn pass_gate(&self, arrival: Arrival, round: &Round<'_>) -> Step<Contender> {
-        match round.mode {
-            WaitMode::Probe if !arrival.is_first => Err(Retry::Busy),
-            WaitMode::Try if !arrival.is_first => tokio::select! {
-                biased;
-                gate = arrival.turn(round) => gate,
-                full = self.until_full(round) => Err(full.map_or_else(Retry::from, |()| Retry::Busy)),
-                () = sleep(GATE_GRACE) => Err(Retry::Busy),
-            },
-            _ => arrival.turn(round).await,
-        }
-    }
-
-    /// Those ahead at the gate are only passing through, unless there is no room.
-    async fn until_full(&self, round: &Round<'_>) -> Result<()> {
-        let client = round.client();
-        loop {
-            let snapshot = self.layout.snapshot(&client).await?;
-            if self.layout.present(&snapshot.listing).count() + self.count > snapshot.limit {
-                return Ok(());
+            if !gate.state.is_alive()? {
+                return Err(Retry::NodeLost);
             }
-            snapshot.changed().await;
+            // A change usually makes room, and a watch that was set then would cost a request to remove.
+            candidates.snapshot = self.layout.snapshot(&round.client(), !was_watching).await?;
         }
+        Ok(candidates.admit())
     }
 }

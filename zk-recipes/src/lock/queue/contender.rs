@@ -1,57 +1,67 @@
 //! The owner of one node in a queue, from before it is created until it is given up.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use tokio::sync::mpsc;
 use tokio::time::Instant;
-use zk_client::{Client, Created, LeaseKeeper, Pending, ProtectedNode, RecipeExt, Result, SessionId, path};
+use zk_client::{Client, LeaseKeeper, Pending, ProtectedNode, RecipeExt, Result, SessionId, path};
 
-use super::directory::{Incarnation, Site};
-use super::state::Member;
-use super::watcher::Message;
-use super::{Directory, Listing, NodeState, Role, SequenceNode, split_sequence};
+use super::directory::Directory;
+use super::local_queue::{Incarnation, LocalQueue};
+use super::names::{Role, SequenceNode, split_sequence};
+use super::node_state::NodeState;
+use super::planner::WATCH_DELAY;
+use super::watcher::{Inbox, Member, Message};
+use crate::lock_lost::LockLost;
 
-/// A shorter hold never sets a watch on its node. Its release finds out whether the node was still there.
-const WATCH_DELAY: Duration = Duration::from_millis(200);
-
-/// A listing that took longer than this to reach its caller no longer shows that the node exists.
-const FRESH: Duration = Duration::from_millis(500);
+/// A reply that took longer than this to reach its caller no longer shows that the node exists.
+const MAX_REPLY_AGE: Duration = Duration::from_millis(500);
 
 /// Dropping it deletes the node, through any outage, whether or not the create was answered.
 #[derive(Debug)]
 pub(crate) struct Contender {
     pub(crate) directory: Arc<Directory>,
     pub(crate) state: NodeState,
-    pub(crate) keeper: LeaseKeeper,
     pub(crate) session: SessionId,
     /// Zero until the create is confirmed.
     pub(crate) czxid: i64,
+    /// `None` once it has been given up.
     node: Option<ProtectedNode>,
-    site: Arc<Site>,
-    seat: Option<Seat>,
+    /// `None` while it waits. The watcher then decides whether a lease is worth its cost.
+    lease_keeper: Option<LeaseKeeper>,
+    queue: Arc<LocalQueue>,
+    membership: Option<Membership>,
 }
 
+/// A contender's link to the watcher that it has joined.
 #[derive(Debug)]
-struct Seat {
-    rank: SequenceNode,
-    watcher: mpsc::UnboundedSender<Message>,
-    /// When the node was last seen, if it is not watched from the start.
-    seen: Option<Instant>,
+struct Membership {
+    node: SequenceNode,
+    watcher: Inbox,
+    /// When the node was last seen, for a holder whose node is not watched from the start.
+    seen_at: Option<Instant>,
 }
 
 impl Contender {
     /// Chooses the node's name, which ends with `marker`. Nothing is sent.
-    pub(crate) fn new(directory: &Arc<Directory>, marker: &str, session: SessionId) -> Result<Self> {
+    pub(crate) fn new(
+        directory: &Arc<Directory>,
+        queue: &Arc<LocalQueue>,
+        marker: &str,
+        session: SessionId,
+    ) -> Result<Self> {
+        let node = directory.client.protected_node(directory.child(marker))?;
+        queue.contenders.fetch_add(1, Ordering::Relaxed);
         Ok(Self {
-            node: Some(directory.client.protected_node(directory.child(marker))?),
-            keeper: directory.client.lease_keeper(),
-            site: directory.site(),
             directory: directory.clone(),
             state: NodeState::default(),
             session,
             czxid: 0,
-            seat: None,
+            node: Some(node),
+            lease_keeper: Some(directory.client.lease_keeper()),
+            queue: queue.clone(),
+            membership: None,
         })
     }
 
@@ -67,19 +77,15 @@ impl Contender {
         self.czxid != 0
     }
 
-    pub(crate) fn confirm(&mut self, created: &Created) {
-        self.node.iter_mut().for_each(|node| node.confirm(&created.path));
-        self.czxid = created.stat.czxid;
-    }
-
-    /// For a node that was created without a counter, in the place of the one with this `czxid`.
-    pub(crate) fn confirm_as_named(&mut self, czxid: i64) {
-        let path = self.path().to_owned();
-        self.node.iter_mut().for_each(|node| node.confirm(&path));
+    /// Records that the node was created at `path`.
+    pub(crate) fn confirm(&mut self, path: &str, czxid: i64) {
+        if let Some(node) = &mut self.node {
+            node.confirm(path);
+        }
         self.czxid = czxid;
     }
 
-    /// Settles a create whose reply was lost.
+    /// Looks for the node after the reply to its create was lost, and confirms it if it is there.
     pub(crate) async fn find(&mut self, client: &Client) -> Result<()> {
         if let Some(node) = &mut self.node
             && let Some(created) = node.find(client).await?
@@ -89,8 +95,8 @@ impl Contender {
         Ok(())
     }
 
-    /// A semaphore's lease has no place in any order, and counts as a reader.
-    pub(crate) fn rank(&self) -> SequenceNode {
+    /// Its place in the queue. A semaphore's lease blocks nobody by its place, and so counts as a reader.
+    pub(crate) fn sequence_node(&self) -> SequenceNode {
         let name = self.name();
         SequenceNode::parse(name).unwrap_or_else(|| SequenceNode {
             sequence: split_sequence(name).map_or(0, |(_, sequence)| sequence),
@@ -99,48 +105,66 @@ impl Contender {
         })
     }
 
-    fn watcher(&self, listing: &Listing) -> mpsc::UnboundedSender<Message> {
-        let incarnation = Incarnation { session: self.session, directory_czxid: listing.directory_czxid };
-        self.site.watcher(&self.directory, incarnation)
+    /// `directory_czxid` is that of the directory that the node is in, if it was read.
+    fn watcher(&self, directory_czxid: Option<i64>) -> Inbox {
+        let from_zxid = directory_czxid.unwrap_or(self.czxid);
+        self.queue
+            .watcher(&self.directory, Incarnation { session: self.session, from_zxid, to_zxid: self.czxid })
     }
 
-    /// Hands the node to the watcher as a holder: `listing` showed it, with nobody in its way.
-    pub(crate) fn hold(&mut self, listing: &Listing) {
-        self.sit(self.watcher(listing), Some(listing.asked), None);
+    /// Joins the watcher as a holder. A request that was sent at `seen_at` showed nobody in the node's way.
+    pub(crate) fn join_as_holder(&mut self, directory_czxid: Option<i64>, seen_at: Instant) {
+        self.hold(self.watcher(directory_czxid), seen_at);
     }
 
-    /// As [`hold`](Self::hold), for a node that was created in the place of a holder's.
-    pub(crate) fn succeed(&mut self, holder: &Self, asked: Instant) {
-        match &holder.seat {
-            Some(seat) => self.sit(seat.watcher.clone(), Some(asked), None),
-            None => self.state.end(crate::LockLost::Unwatched, None),
+    /// Joins the watcher of `writer` as a holder, for the read node that was created in that writer's place.
+    pub(crate) fn join_beside(&mut self, writer: &Self, seen_at: Instant) {
+        match &writer.membership {
+            Some(membership) => self.hold(membership.watcher.clone(), seen_at),
+            None => self.state.end(LockLost::Unwatched, None),
         }
     }
 
-    /// Hands the node to the watcher as a waiter. `listed` is every contender that `listing` showed.
-    pub(crate) fn wait(&mut self, listing: &Listing, listed: Option<Vec<SequenceNode>>) {
-        self.sit(self.watcher(listing), None, listed);
-    }
-
-    fn sit(
-        &mut self,
-        watcher: mpsc::UnboundedSender<Message>,
-        seen: Option<Instant>,
-        listed: Option<Vec<SequenceNode>>,
-    ) {
-        let rank = self.rank();
+    fn hold(&mut self, watcher: Inbox, seen_at: Instant) {
+        let node = self.sequence_node();
         let member = Member::new(self.state.clone());
-        // A watcher that has ended drops the member, which ends its state.
-        let _ = watcher.send(match seen {
-            Some(seen) => Message::Hold { rank: rank.clone(), member, watch_at: seen + WATCH_DELAY },
-            None => Message::Wait { rank: rank.clone(), member, listed },
-        });
-        self.seat = Some(Seat { rank, watcher, seen });
+        // If the watcher has ended, the message is dropped, and its member ends the node's state.
+        let _ = watcher.send(Message::Hold { node: node.clone(), member, watch_at: seen_at + WATCH_DELAY });
+        self.membership = Some(Membership { node, watcher, seen_at: Some(seen_at) });
     }
 
-    /// Whether the node may have been deleted long ago without anybody's noticing.
+    /// Joins the watcher as a waiter. `listing` is the queue at some time after the node was created.
+    pub(crate) fn join_as_waiter(
+        &mut self,
+        directory_czxid: Option<i64>,
+        listing: Option<Vec<SequenceNode>>,
+    ) {
+        let watcher = self.watcher(directory_czxid);
+        let node = self.sequence_node();
+        let member = Member::new(self.state.clone());
+        let _ = watcher.send(Message::Wait { node: node.clone(), member, listing });
+        self.membership = Some(Membership { node, watcher, seen_at: None });
+        self.lease_keeper = None;
+    }
+
+    /// Waits until nobody blocks this waiter. Returns false if its node or its session was lost first.
+    pub(crate) async fn turn(&mut self) -> Result<bool> {
+        self.state.turn().await;
+        let is_alive = self.state.is_alive()?;
+        if is_alive {
+            self.lease_keeper = Some(self.directory.client.lease_keeper());
+        }
+        Ok(is_alive)
+    }
+
+    pub(crate) fn has_waited(&self) -> bool {
+        self.membership.as_ref().is_some_and(|membership| membership.seen_at.is_none())
+    }
+
+    /// Whether the node may have been deleted long ago without anybody noticing.
     pub(crate) fn is_stale(&self) -> bool {
-        self.seat.as_ref().and_then(|seat| seat.seen).is_some_and(|seen| seen.elapsed() > FRESH)
+        let seen_at = self.membership.as_ref().and_then(|membership| membership.seen_at);
+        seen_at.is_some_and(|seen_at| self.directory.client.now() > seen_at + MAX_REPLY_AGE)
     }
 
     /// Gives the node up now, and returns a future of whether it was still there.
@@ -148,18 +172,20 @@ impl Contender {
         self.leave(|node| node.delete(client)).unwrap_or_else(|| Box::pin(std::future::ready(Ok(false))))
     }
 
-    /// The guard learns first, then the delete is posted, and only then may this client's next waiter go on.
+    /// Gives the node up. The order matters: the guard ends first, then the delete is queued, and only then may this
+    /// client's next waiter go on.
     fn leave<T>(&mut self, delete: impl FnOnce(ProtectedNode) -> T) -> Option<T> {
         let node = self.node.take()?;
-        let lingers = self.state.leave();
+        let blocks_until_deleted = self.state.leave();
         let name = path::split(node.path()).1.to_owned();
         let deleted = delete(node);
-        if !lingers {
-            self.directory.table.note_departure(&name);
+        if !blocks_until_deleted {
+            self.directory.departures.record(&name);
         }
-        if let Some(Seat { rank, watcher, .. }) = self.seat.take() {
-            let _ = watcher.send(Message::Leave { rank, lingers });
+        if let Some(Membership { node, watcher, .. }) = self.membership.take() {
+            let _ = watcher.send(Message::Leave { node, blocks_until_deleted });
         }
+        self.queue.contenders.fetch_sub(1, Ordering::Relaxed);
         Some(deleted)
     }
 }

@@ -1,14 +1,23 @@
-//! Which children of a directory are contenders, and in which order.
+//! The names and data of a lock's nodes: which children of a directory are contenders, and in which order.
 
 use std::sync::Arc;
 
-/// The length of the counter that the server appends.
-const COUNTER_DIGITS: usize = 10;
+/// The length of the sequence number that the server appends.
+const SEQUENCE_DIGITS: usize = 10;
 
 /// What Curator's `Revoker` writes into a contender's node.
-pub(crate) const REVOKE: &str = "__REVOKE__";
+const REVOKE: &str = "__REVOKE__";
 
-/// What a contender is after.
+/// What Curator puts right before the sequence number of a semaphore's lease.
+pub(crate) const LEASE_MARKER: &str = "lease-";
+
+/// Followed by a semaphore's fixed limit. Tags go before the marker, where Curator ignores them.
+const LIMIT_TAG: &str = "max";
+
+/// Followed by the number of leases that are taken together, if there are several.
+const COUNT_TAG: &str = "of";
+
+/// What a contender asks for. A reader sorts first among nodes with the same sequence number.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Role {
     Reader,
@@ -28,7 +37,7 @@ const MARKERS: [(&str, Role); 6] = [
 ];
 
 impl Role {
-    /// What Curator puts right before the counter.
+    /// What Curator puts right before the sequence number.
     pub(crate) const fn marker(self) -> &'static str {
         match self {
             Self::Reader => "__READ__",
@@ -43,7 +52,7 @@ impl Role {
     }
 }
 
-/// A contender's place. A downgrade gives a reader the counter of a writer, so counters can repeat.
+/// A contender's place in the queue. A downgrade gives a reader the sequence number of a writer, so those can repeat.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct SequenceNode {
     pub(crate) sequence: i64,
@@ -51,16 +60,16 @@ pub(crate) struct SequenceNode {
     pub(crate) name: Arc<str>,
 }
 
-/// The number that ends a name, and the text before it.
+/// Splits a name into the text before its sequence number, and that number.
 pub(crate) fn split_sequence(name: &str) -> Option<(&str, i64)> {
     let stem = name.trim_end_matches(|character: char| character.is_ascii_digit());
     let digits = name.len() - stem.len();
-    // A counter that has overflowed has a minus sign, which can take the place of a digit.
+    // A number that has overflowed has a minus sign, which can take the place of a digit.
     let signed =
         stem.strip_suffix('-').filter(|stem| MARKERS.iter().any(|(marker, _)| stem.ends_with(marker)));
     let start = match signed {
-        Some(stem) if (COUNTER_DIGITS - 1..=COUNTER_DIGITS).contains(&digits) => stem.len(),
-        _ if digits >= COUNTER_DIGITS => name.len() - COUNTER_DIGITS,
+        Some(stem) if (SEQUENCE_DIGITS - 1..=SEQUENCE_DIGITS).contains(&digits) => stem.len(),
+        _ if digits >= SEQUENCE_DIGITS => name.len() - SEQUENCE_DIGITS,
         _ => return None,
     };
     let (stem, number) = name.split_at_checked(start)?;
@@ -68,7 +77,7 @@ pub(crate) fn split_sequence(name: &str) -> Option<(&str, i64)> {
 }
 
 impl SequenceNode {
-    /// `None` for a child that is no contender.
+    /// Returns `None` for a child that is not a contender.
     pub(crate) fn parse(name: &str) -> Option<Self> {
         let (stem, sequence) = split_sequence(name)?;
         // A client that puts text after its marker is waited for too, as if it were exclusive.
@@ -83,13 +92,13 @@ impl SequenceNode {
         self < later && (self.role.is_exclusive() || later.role.is_exclusive())
     }
 
-    /// Past its maximum a server's counter sticks or turns negative, and no longer gives the order.
+    /// Past its maximum, a server's sequence number sticks or turns negative, and no longer gives the order.
     pub(crate) fn has_overflowed(&self) -> bool {
         self.sequence < 0 || self.sequence == i64::from(i32::MAX)
     }
 
-    /// Stands for the reader that a writer may have left in its place. Only a listing can tell.
-    pub(super) fn possible_heir(&self) -> Option<Self> {
+    /// For a writer, returns a stand-in for the reader that a downgrade may have left in its place.
+    pub(super) fn downgrade_placeholder(&self) -> Option<Self> {
         (self.role == Role::Writer).then(|| Self {
             sequence: self.sequence,
             role: Role::Reader,
@@ -97,9 +106,51 @@ impl SequenceNode {
         })
     }
 
-    pub(super) fn is_possible_heir(&self) -> bool {
+    pub(super) fn is_placeholder(&self) -> bool {
         self.name.is_empty()
     }
+}
+
+/// Puts the number of leases that a semaphore's caller wants before `marker`, unless it is one.
+pub(crate) fn with_lease_count(count: usize, marker: &str) -> String {
+    if count > 1 { format!("{COUNT_TAG}{count}-{marker}") } else { marker.to_owned() }
+}
+
+/// The end of the name of a lease, of which `count` are taken together.
+pub(crate) fn lease_marker(fixed_limit: Option<usize>, count: usize) -> String {
+    match fixed_limit {
+        Some(limit) => with_lease_count(count, &format!("{LIMIT_TAG}{limit}-{LEASE_MARKER}")),
+        None => with_lease_count(count, LEASE_MARKER),
+    }
+}
+
+/// The number after `tag` in a name. No tag can be part of a UUID, which has only hexadecimal digits.
+fn tagged(name: &str, tag: &str) -> Option<usize> {
+    split_sequence(name)?.0.rsplit('-').find_map(|part| part.strip_prefix(tag)?.parse().ok())
+}
+
+/// The fixed limit that the lease with this name was taken under. Curator's leases do not say theirs.
+pub(crate) fn lease_limit(name: &str) -> Option<usize> {
+    tagged(name, LIMIT_TAG)
+}
+
+/// How many leases the semaphore's caller that made this node asked for.
+pub(crate) fn leases_wanted(name: &str) -> usize {
+    tagged(name, COUNT_TAG).unwrap_or(1)
+}
+
+/// The data that asks the contender whose node holds `id` to let go.
+///
+/// Curator reacts only to the bare word, and only in a revocable lock, whose node it creates empty. So a node that
+/// holds an id can keep it behind the word.
+pub(crate) fn revoke_request(id: &str) -> String {
+    if id.is_empty() { REVOKE.to_owned() } else { format!("{REVOKE} {id}") }
+}
+
+/// If `data` is a request to let go, returns the id that it has kept.
+pub(crate) fn split_revoke_request(data: &[u8]) -> Option<&[u8]> {
+    let rest = data.strip_prefix(REVOKE.as_bytes())?;
+    if rest.is_empty() { Some(rest) } else { rest.strip_prefix(b" ") }
 }
 
 #[cfg(test)]
@@ -107,7 +158,7 @@ mod tests {
     use super::*;
 
     fn parsed(name: &str) -> Option<(i64, Role)> {
-        SequenceNode::parse(name).map(|rank| (rank.sequence, rank.role))
+        SequenceNode::parse(name).map(|node| (node.sequence, node.role))
     }
 
     #[test]
@@ -131,9 +182,28 @@ mod tests {
     }
 
     #[test]
-    fn counters_are_signed() {
+    fn sequence_numbers_are_signed() {
         assert_eq!(parsed("lock--2147483648"), Some((-2_147_483_648, Role::Mutex)));
         assert_eq!(parsed("__READ__-000000005"), Some((-5, Role::Reader)));
         assert_eq!(parsed("lock-2147483646"), Some((2_147_483_646, Role::Mutex)));
+    }
+
+    #[test]
+    fn a_semaphores_tags_are_read_back_and_change_no_role() {
+        let lease = format!("_c_0a-{}0000000007", lease_marker(Some(12), 3));
+        assert_eq!((lease_limit(&lease), leases_wanted(&lease), parsed(&lease)), (Some(12), 3, None));
+        let waiter = format!("_c_0a-{}0000000007", with_lease_count(3, Role::Mutex.marker()));
+        assert_eq!((leases_wanted(&waiter), parsed(&waiter)), (3, Some((7, Role::Mutex))));
+        let curators = "_c_0a-lease-0000000007";
+        assert_eq!((lease_limit(curators), leases_wanted(curators)), (None, 1));
+    }
+
+    #[test]
+    fn a_request_to_revoke_keeps_the_name_and_is_curators_where_there_is_none() {
+        assert_eq!(revoke_request(""), "__REVOKE__");
+        for id in ["", "host 1", "__REVOKE__"] {
+            assert_eq!(split_revoke_request(revoke_request(id).as_bytes()), Some(id.as_bytes()));
+        }
+        assert_eq!((split_revoke_request(b"host"), split_revoke_request(b"__REVOKE__D")), (None, None));
     }
 }

@@ -8,26 +8,32 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use zk_client::{Error, SessionLease};
 
-use crate::LockLost;
+use crate::lock_lost::LockLost;
+use crate::telemetry::{Holding, LossReason};
 
 const HAS_TRANSACTED: u8 = 1;
 const HAS_LEFT: u8 = 2;
 
-/// The life of one grant: it ends with the session's lease or with any of its nodes, and for good.
+/// Whether a grant is still held. It ends for good with the session's lease, or with any of its nodes.
 #[derive(Debug)]
 pub(crate) struct GrantState {
     pub(crate) lease: SessionLease,
+    /// Cancelled when the grant ends. It is a child of the lease's token, so that takes no task of ours.
     pub(crate) token: CancellationToken,
     ended: OnceLock<LockLost>,
     flags: AtomicU8,
+    /// The lock's path, for the log.
+    path: String,
+    holding: Holding,
 }
 
 impl GrantState {
-    pub(crate) fn new(lease: SessionLease) -> Arc<Self> {
+    pub(crate) fn new(lease: SessionLease, path: String, holding: Holding) -> Arc<Self> {
         let token = lease.cancellation_token();
-        Arc::new(Self { lease, token, ended: OnceLock::new(), flags: AtomicU8::new(0) })
+        Arc::new(Self { lease, token, ended: OnceLock::new(), flags: AtomicU8::new(0), path, holding })
     }
 
+    /// The time that the session's lease has left, or why the grant has ended.
     pub(crate) fn remaining(&self) -> Result<Duration, LockLost> {
         match self.ended.get() {
             Some(reason) => Err(*reason),
@@ -35,80 +41,98 @@ impl GrantState {
         }
     }
 
+    /// Ends the grant, and then logs and counts that. The first reason stands, and an ended lease came first.
     fn end(&self, reason: LockLost) {
         let reason = self.lease.remaining().err().map_or(reason, LockLost::from);
-        self.ended.get_or_init(|| reason);
+        let is_first = self.ended.set(reason).is_ok();
         self.token.cancel();
+        if !is_first {
+            return;
+        }
+        let loss = match reason {
+            LockLost::Released => return self.holding.released(),
+            LockLost::Closed => None,
+            LockLost::LeaseRanOut => Some(LossReason::LeaseRanOut),
+            LockLost::SessionLost => Some(LossReason::SessionLost),
+            LockLost::NodeDeleted => Some(LossReason::NodeDeleted),
+            LockLost::Unwatched => Some(LossReason::Unwatched),
+        };
+        self.holding.lost(&self.path, loss);
     }
 
-    /// Notes that a transaction rests on the nodes. Returns false if they have been given up.
+    /// Records that a transaction requires the grant's nodes. Returns false if they have been given up.
     pub(crate) fn begin_transaction(&self) -> bool {
         self.flags.fetch_or(HAS_TRANSACTED, Ordering::AcqRel) & HAS_LEFT == 0
     }
 
-    /// Returns whether a transaction can still commit for as long as the nodes exist.
+    /// Records that the nodes are given up. Returns whether a transaction can still commit until they are gone.
     fn leave(&self) -> bool {
         self.flags.fetch_or(HAS_LEFT, Ordering::AcqRel) & HAS_TRANSACTED != 0
     }
 }
 
 #[derive(Debug, Default)]
-struct State {
+struct Facts {
     has_turn: bool,
-    is_revoked: bool,
-    /// With the error, if the cause is one that queueing again would meet too.
+    is_revoke_requested: bool,
+    /// Why the node no longer counts, with the error if queueing again would meet it too.
     ended: Option<(LockLost, Option<Error>)>,
-    term: Option<Arc<GrantState>>,
+    grant: Option<Arc<GrantState>>,
 }
 
-/// Shared by a contender, its watcher and its guard.
+/// The state of one node, shared by its contender, its watcher and its guard.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct NodeState(watch::Sender<State>);
+pub(crate) struct NodeState(watch::Sender<Facts>);
 
 impl NodeState {
-    async fn wait(&self, condition: impl FnMut(&State) -> bool) {
+    async fn wait(&self, condition: impl FnMut(&Facts) -> bool) {
         // The channel cannot close, since `self` is a sender.
         let _ = self.0.subscribe().wait_for(condition).await;
     }
 
+    fn grant(&self) -> Option<Arc<GrantState>> {
+        self.0.borrow().grant.clone()
+    }
+
     pub(super) fn give_turn(&self) {
-        self.0.send_modify(|state| state.has_turn = true);
+        self.0.send_modify(|facts| facts.has_turn = true);
     }
 
-    /// Waits until nobody is ahead, or the node is gone.
-    pub(crate) async fn turn(&self) {
-        self.wait(|state| state.has_turn || state.ended.is_some()).await;
+    /// Waits until nobody is ahead, or the node no longer counts.
+    pub(super) async fn turn(&self) {
+        self.wait(|facts| facts.has_turn || facts.ended.is_some()).await;
     }
 
-    pub(super) fn revoke(&self) {
-        self.0.send_modify(|state| state.is_revoked = true);
+    pub(crate) fn request_revoke(&self) {
+        self.0.send_modify(|facts| facts.is_revoke_requested = true);
     }
 
-    pub(crate) fn is_revoked(&self) -> bool {
-        self.0.borrow().is_revoked
+    pub(crate) fn is_revoke_requested(&self) -> bool {
+        self.0.borrow().is_revoke_requested
     }
 
-    pub(crate) async fn revoked(&self) {
-        self.wait(|state| state.is_revoked).await;
+    pub(crate) async fn revoke_requested(&self) {
+        self.wait(|facts| facts.is_revoke_requested).await;
     }
 
+    /// Records that the node no longer counts, which ends any grant that rests on it.
     pub(super) fn end(&self, reason: LockLost, error: Option<Error>) {
-        let mut term = None;
-        self.0.send_modify(|state| {
-            state.ended.get_or_insert((reason, error));
-            term = state.term.clone();
+        self.0.send_modify(|facts| {
+            facts.ended.get_or_insert((reason, error));
         });
-        term.inspect(|term| term.end(reason));
+        if let Some(grant) = self.grant() {
+            grant.end(reason);
+        }
     }
 
-    /// Ends it as released. Returns whether others must wait until the node is really gone.
+    /// Ends the node as released. Returns whether others must wait until it is really gone.
     pub(super) fn leave(&self) -> bool {
         self.end(LockLost::Released, None);
-        self.0.borrow().term.as_ref().is_some_and(|term| term.leave())
+        self.grant().is_some_and(|grant| grant.leave())
     }
 
     pub(crate) async fn ended(&self) {
-        self.wait(|state| state.ended.is_some()).await;
+        self.wait(|facts| facts.ended.is_some()).await;
     }
 
     /// Whether the node still counts, or the error that stops its contender.
@@ -119,14 +143,27 @@ impl NodeState {
         }
     }
 
-    /// From now on, the end of the node is the end of `term`.
-    pub(crate) fn attach_grant(&self, term: &Arc<GrantState>) {
+    /// Makes the end of this node the end of `grant`.
+    pub(crate) fn attach_grant(&self, grant: &Arc<GrantState>) {
         let mut ended = None;
-        self.0.send_if_modified(|state| {
-            state.term = Some(term.clone());
-            ended = state.ended.as_ref().map(|(reason, _)| *reason);
-            false
+        self.0.send_modify(|facts| {
+            facts.grant = Some(grant.clone());
+            ended = facts.ended.as_ref().map(|(reason, _)| *reason);
         });
-        ended.inspect(|reason| term.end(*reason));
+        if let Some(reason) = ended {
+            grant.end(reason);
+        }
+    }
+
+    /// Logs and counts the loss at the moment when the session's lease ends under this node's grant. The guard
+    /// does not depend on this, since it asks the lease itself. The future ends with the node at the latest.
+    pub(super) async fn report_end_of_lease(self) {
+        self.wait(|facts| facts.grant.is_some() || facts.ended.is_some()).await;
+        if let Some(grant) = self.grant() {
+            grant.token.cancelled().await;
+            if let Err(end) = grant.lease.remaining() {
+                grant.end(end.into());
+            }
+        }
     }
 }

@@ -1,46 +1,56 @@
-//! One client's picture of a queue: who is ahead of its first waiter, and what must be read to find out.
+//! Decides which of a client's waiters get the lock. It does no I/O and reads no clock: events go in, and
+//! actions come out.
 //!
-//! The picture errs on one side only. Up to the counter `covered` it has every node that can still matter, and
-//! perhaps some that are gone. New nodes get higher counters, so a waiter with no blocker in it has none at all.
-//! A queue is fair, so if the first waiter is blocked all later ones are, and only the first is ever looked at.
+//! Its view of the queue errs on one side only. Up to the sequence number `covered` it has every node that can
+//! still block a waiter, and perhaps some that are gone. New nodes get higher numbers, so a waiter with no blocker
+//! in the view has none on the server. The one exception is the reader that a downgrade puts in a writer's place,
+//! so a deleted writer leaves a placeholder that only a listing removes.
+//!
+//! The queue is fair: if the first waiter is blocked, so are all later ones. Only the first is ever examined.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use tokio::time::Instant;
-use zk_client::Error;
 
-use super::watcher::ActiveWatch;
-use super::{NodeState, Role, SequenceNode};
-use crate::LockLost;
+use super::names::{Role, SequenceNode};
 
-/// A request costs about as much as this many names in a listing.
-const NAMES_PER_REQUEST: usize = 16;
-
-const MAX_WATCHES_PER_FLIGHT: usize = 4096;
-
-/// How many nodes beyond twice the last listing may pile up in the picture before it is taken afresh.
-const SLACK: usize = 64;
-
-/// A contender of this client.
-#[derive(Debug)]
-pub(super) struct Member {
-    state: NodeState,
-    watch: Option<ActiveWatch>,
+/// Something that happened. A *member* is a contender of this client.
+#[derive(Debug, Clone)]
+pub(super) enum Event {
+    /// A member holds the lock without having waited. Its node is to be watched from `watch_at` on.
+    HolderJoined { node: SequenceNode, watch_at: Instant },
+    /// A member has to wait. `listing` is the queue at some time after its node was created, if it asked.
+    WaiterJoined { node: SequenceNode, listing: Option<Vec<SequenceNode>>, now: Instant },
+    /// A member has given up its node. With `blocks_until_deleted`, others must still see it go.
+    Left { node: SequenceNode, blocks_until_deleted: bool },
+    /// The directory was listed.
+    Listed(Vec<SequenceNode>),
+    /// Reads without a watch found these nodes gone.
+    FoundGone(Vec<SequenceNode>),
+    /// The node exists, and is now watched.
+    Watched(SequenceNode),
+    /// A write to the node has used up its watch.
+    Written { node: SequenceNode, now: Instant },
+    /// The node is gone, as its watch or the read that was to set one says.
+    Deleted(SequenceNode),
+    /// The server refused for good to let this node be read, or with `None`, the directory.
+    Refused(Option<SequenceNode>),
 }
 
-impl Member {
-    pub(super) fn new(state: NodeState) -> Self {
-        Self { state, watch: None }
-    }
+/// Something that the watcher has to do.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Action {
+    /// Tell this waiter that it has the lock.
+    Grant(SequenceNode),
+    /// Tell this member that its node was deleted.
+    ReportDeleted(SequenceNode),
+    /// Tell this member that it cannot go on, because of the refusal just reported.
+    ReportRefused(SequenceNode),
+    /// Remove the watch on this node.
+    Unwatch(SequenceNode),
 }
 
-/// Also when the watcher's runtime goes away: nobody may rely on a node that nobody watches.
-impl Drop for Member {
-    fn drop(&mut self) {
-        self.state.end(LockLost::Unwatched, None);
-    }
-}
-
+/// Nodes in the order of the queue.
 #[derive(Debug, Default)]
 struct NodeSet {
     all: BTreeSet<SequenceNode>,
@@ -48,221 +58,252 @@ struct NodeSet {
 }
 
 impl NodeSet {
-    fn insert(&mut self, rank: SequenceNode) {
-        if rank.role.is_exclusive() {
-            self.exclusive.insert(rank.clone());
+    fn insert(&mut self, node: SequenceNode) {
+        if node.role.is_exclusive() {
+            self.exclusive.insert(node.clone());
         }
-        self.all.insert(rank);
+        self.all.insert(node);
     }
 
-    fn remove(&mut self, rank: &SequenceNode) -> bool {
-        self.exclusive.remove(rank);
-        self.all.remove(rank)
+    fn remove(&mut self, node: &SequenceNode) -> bool {
+        self.exclusive.remove(node);
+        self.all.remove(node)
     }
 
-    /// The nearest first.
+    fn contains(&self, node: &SequenceNode) -> bool {
+        self.all.contains(node)
+    }
+
+    /// The nodes that block `waiter`, the nearest first.
     fn blockers<'a>(&'a self, waiter: &SequenceNode) -> impl Iterator<Item = &'a SequenceNode> + use<'a> {
-        if waiter.role.is_exclusive() { &self.all } else { &self.exclusive }.range(..waiter).rev()
+        let candidates = if waiter.role.is_exclusive() { &self.all } else { &self.exclusive };
+        candidates.range(..waiter).rev()
     }
 }
 
-/// The reads of one flight.
-#[derive(Debug, Default)]
-pub(super) struct Plan {
-    pub(super) watches: Vec<SequenceNode>,
-    pub(super) lists: bool,
-}
-
+/// One client's view of one queue.
 #[derive(Debug, Default)]
 pub(super) struct QueueState {
-    members: BTreeMap<SequenceNode, Member>,
-    ours: NodeSet,
-    waiting: BTreeSet<SequenceNode>,
-    /// Members whose node is to be watched, and from when.
-    unwatched: BTreeSet<(Instant, SequenceNode)>,
+    members: NodeSet,
+    /// The members that do not have the lock yet.
+    waiters: BTreeSet<SequenceNode>,
+    /// The nodes of other clients, and former members that block until they are deleted.
     others: NodeSet,
-    blocker_watches: BTreeMap<SequenceNode, ActiveWatch>,
+    /// The highest sequence number up to which `members` and `others` miss no blocker.
     covered: Option<i64>,
-    /// The length of the last listing.
-    listed: usize,
-    /// Another's node has gone, so those ahead of it have probably gone too.
-    has_moved: bool,
+    watched: BTreeSet<SequenceNode>,
+    /// The members whose nodes are still to be watched, and from when.
+    watches_due: BTreeSet<(Instant, SequenceNode)>,
+    actions: Vec<Action>,
 }
 
+/// # Events and actions
 impl QueueState {
-    pub(super) fn add_holder(&mut self, rank: SequenceNode, member: Member, watch_at: Instant) {
-        self.forget(&rank);
-        self.unwatched.insert((watch_at, rank.clone()));
-        self.ours.insert(rank.clone());
-        self.members.insert(rank, member);
-    }
-
-    /// The waiter's own listing can be older than the picture, so it adds to it and removes nothing.
-    pub(super) fn add_waiter(
-        &mut self,
-        rank: SequenceNode,
-        member: Member,
-        listed: Option<Vec<SequenceNode>>,
-    ) {
-        self.add_holder(rank.clone(), member, Instant::now());
-        if let Some(listed) = listed {
-            self.listed = listed.len();
-            let known = self.covered;
-            self.learn(listed.into_iter().filter(|other| Some(other.sequence) > known), rank.sequence);
+    pub(super) fn apply(&mut self, event: Event) -> Vec<Action> {
+        match event {
+            Event::HolderJoined { node, watch_at } => self.add_member(node, watch_at),
+            Event::WaiterJoined { node, listing, now } => self.add_waiter(node, listing, now),
+            Event::Left { node, blocks_until_deleted } => {
+                self.remove_member(&node);
+                if blocks_until_deleted {
+                    self.others.insert(node);
+                }
+            }
+            Event::Listed(listing) => self.replace_view(listing),
+            Event::FoundGone(nodes) => {
+                for node in nodes {
+                    self.on_deleted(node);
+                }
+            }
+            Event::Watched(node) if self.contains(&node) => {
+                self.watched.insert(node);
+            }
+            Event::Watched(node) => self.actions.push(Action::Unwatch(node)),
+            Event::Written { node, now } => {
+                self.unwatch(&node);
+                if self.members.contains(&node) {
+                    self.watches_due.insert((now, node));
+                }
+            }
+            Event::Deleted(node) => self.on_deleted(node),
+            Event::Refused(node) => self.on_refused(node),
         }
-        self.waiting.insert(rank);
+        std::mem::take(&mut self.actions)
     }
 
-    fn learn(&mut self, listed: impl Iterator<Item = SequenceNode>, up_to: i64) {
-        for other in listed.filter(|other| other.sequence <= up_to && !self.members.contains_key(other)) {
-            self.others.insert(other);
+    /// Grants the lock to the waiters that nobody blocks.
+    ///
+    /// A waiter whose own node was deleted blocks nobody, so another client may have the lock by now. Therefore
+    /// its node must be watched, and `is_watch_silent` must say that the server reported no change to that node
+    /// before the events that were applied here.
+    pub(super) fn grant(&mut self, is_watch_silent: impl Fn(&SequenceNode) -> bool) -> Vec<Action> {
+        self.cover_consecutive_members();
+        while let Some(first) = self.waiters.first()
+            && self.is_unblocked(first)
+            && self.watched.contains(first)
+            && is_watch_silent(first)
+        {
+            self.actions.push(Action::Grant(first.clone()));
+            self.waiters.pop_first();
+        }
+        // With nobody waiting, other nodes are not worth their watches. A view without them covers nothing.
+        if self.waiters.is_empty() && !self.others.all.is_empty() {
+            self.covered = None;
+            for other in std::mem::take(&mut self.others).all {
+                self.unwatch(&other);
+            }
+        }
+        std::mem::take(&mut self.actions)
+    }
+
+    /// Returns the next member whose node is to be watched by `now`. The caller must set that watch.
+    pub(super) fn take_due_watch(&mut self, now: Instant) -> Option<SequenceNode> {
+        while self.next_watch_at()? <= now {
+            let (_, node) = self.watches_due.pop_first()?;
+            if self.members.contains(&node) {
+                return Some(node);
+            }
+        }
+        None
+    }
+
+    fn add_member(&mut self, node: SequenceNode, watch_at: Instant) {
+        // A listing may have shown the node before its owner got here.
+        self.others.remove(&node);
+        self.unwatch(&node);
+        self.watches_due.insert((watch_at, node.clone()));
+        self.members.insert(node);
+    }
+
+    /// The waiter's own listing can be older than the view, so it only adds what the view does not cover.
+    fn add_waiter(&mut self, node: SequenceNode, listing: Option<Vec<SequenceNode>>, now: Instant) {
+        self.add_member(node.clone(), now);
+        if let Some(mut listing) = listing {
+            listing.retain(|other| !self.is_covered(other));
+            self.cover(listing, node.sequence);
+        }
+        self.waiters.insert(node);
+    }
+
+    /// A listing is complete only up to a member that it shows: that node proves that it is of the right
+    /// directory, and that all lower sequence numbers had been given out.
+    fn replace_view(&mut self, listing: Vec<SequenceNode>) {
+        let shown = listing.iter().filter(|node| self.members.contains(node));
+        let Some(up_to) = shown.map(|node| node.sequence).max() else { return };
+        let before = std::mem::take(&mut self.others);
+        self.covered = None;
+        self.cover(listing, up_to);
+        for gone in before.all {
+            if !self.others.contains(&gone) {
+                self.unwatch(&gone);
+            }
+        }
+    }
+
+    fn cover(&mut self, listing: Vec<SequenceNode>, up_to: i64) {
+        for node in listing {
+            if node.sequence <= up_to && !self.members.contains(&node) {
+                self.others.insert(node);
+            }
         }
         self.covered = self.covered.max(Some(up_to));
     }
 
-    /// A listing replaces the picture, and speaks only for what is ahead of a member that it shows.
-    pub(super) fn on_listing(&mut self, listed: Vec<SequenceNode>) {
-        self.listed = listed.len();
-        let shown = listed.iter().filter(|rank| self.members.contains_key(rank));
-        let Some(up_to) = shown.map(|rank| rank.sequence).max() else { return };
-        (self.others, self.covered) = Default::default();
-        self.learn(listed.into_iter(), up_to);
-        self.blocker_watches.retain(|other, _| self.others.all.contains(other));
-    }
-
-    fn forget(&mut self, other: &SequenceNode) -> bool {
-        self.blocker_watches.remove(other);
-        self.others.remove(other)
-    }
-
-    fn dismiss(&mut self, rank: &SequenceNode) -> Option<Member> {
-        self.ours.remove(rank);
-        self.waiting.remove(rank);
-        self.members.remove(rank)
-    }
-
-    /// A member has given its node up. If it `lingers`, it blocks until it is seen deleted.
-    pub(super) fn on_leave(&mut self, rank: SequenceNode, lingers: bool) {
-        if let Some(watch) = self.dismiss(&rank).and_then(|mut member| member.watch.take()) {
-            watch.keep_until_fired();
-        }
-        if lingers {
-            self.others.insert(rank);
-        }
-    }
-
-    pub(super) fn on_deleted(&mut self, rank: &SequenceNode) {
-        let member = self.dismiss(rank).inspect(|member| member.state.end(LockLost::NodeDeleted, None));
-        if self.forget(rank) || member.is_some() {
-            self.has_moved = true;
-            rank.possible_heir().into_iter().for_each(|heir| self.others.insert(heir));
-        }
-    }
-
-    /// A write to the node has used up its watch.
-    pub(super) fn on_written(&mut self, rank: SequenceNode) {
-        self.blocker_watches.remove(&rank);
-        if let Some(member) = self.members.get_mut(&rank) {
-            member.watch = None;
-            self.unwatched.insert((Instant::now(), rank));
-        }
-    }
-
-    pub(super) fn on_watched(&mut self, rank: SequenceNode, watch: ActiveWatch, is_revoked: bool) {
-        if let Some(member) = self.members.get_mut(&rank) {
-            member.watch = Some(watch);
-            if is_revoked {
-                member.state.revoke();
-            }
-        } else if self.others.all.contains(&rank) {
-            self.blocker_watches.insert(rank, watch);
-        }
-    }
-
-    /// A read was refused for good. It stops the member that it was about, or else the first waiter.
-    pub(super) fn on_refusal(&mut self, about: Option<&SequenceNode>, error: Error) {
-        let member = about.filter(|rank| self.members.contains_key(rank));
-        if let Some(rank) = member.or(self.waiting.first()).cloned() {
-            self.dismiss(&rank).inspect(|member| member.state.end(LockLost::Unwatched, Some(error)));
-            self.others.insert(rank);
-        }
-    }
-
-    pub(super) fn end(&self, reason: LockLost) {
-        self.members.values().for_each(|member| member.state.end(reason, None));
-    }
-
-    fn is_clear(&self, waiter: &SequenceNode) -> bool {
-        Some(waiter.sequence) <= self.covered
-            && self.ours.blockers(waiter).chain(self.others.blockers(waiter)).next().is_none()
-    }
-
-    /// Gives their turn to those whom nobody blocks. A waiter whose own node was deleted holds up nobody, so
-    /// its watch must be in place and silent, on a connection that `has_missed_nothing`.
-    pub(super) fn advance(&mut self, has_missed_nothing: impl Fn() -> bool) {
-        self.cover_neighbours();
-        while let Some(first) = self.waiting.first().filter(|first| self.is_clear(first))
-            && let Some(member) = self.members.get(first)
-            && member.watch.as_ref().is_some_and(ActiveWatch::is_silent)
-            && has_missed_nothing()
-        {
-            member.state.give_turn();
-            self.waiting.pop_first();
-        }
-        if self.waiting.is_empty() {
-            (self.others, self.blocker_watches, self.covered) = Default::default();
-        }
-    }
-
-    /// Nobody can be between consecutive counters.
-    fn cover_neighbours(&mut self) {
+    /// No node can lie between two consecutive sequence numbers, so a member that follows the covered range
+    /// extends it.
+    fn cover_consecutive_members(&mut self) {
         let Some(covered) = &mut self.covered else { return };
         let start = SequenceNode { sequence: *covered + 1, role: Role::Reader, name: "".into() };
-        for rank in self.ours.all.range(start..) {
-            if rank.sequence > *covered + 1 {
+        for member in self.members.all.range(start..) {
+            if member.sequence > *covered + 1 {
                 break;
             }
-            *covered = rank.sequence;
+            *covered = member.sequence;
         }
+    }
+
+    fn remove_member(&mut self, node: &SequenceNode) -> bool {
+        self.unwatch(node);
+        self.waiters.remove(node);
+        self.members.remove(node)
+    }
+
+    fn unwatch(&mut self, node: &SequenceNode) {
+        if self.watched.remove(node) {
+            self.actions.push(Action::Unwatch(node.clone()));
+        }
+    }
+
+    fn on_deleted(&mut self, node: SequenceNode) {
+        let was_member = self.remove_member(&node);
+        let was_other = self.others.remove(&node);
+        if (was_member || was_other)
+            && let Some(placeholder) = node.downgrade_placeholder()
+        {
+            self.others.insert(placeholder);
+        }
+        if was_member {
+            self.actions.push(Action::ReportDeleted(node));
+        }
+    }
+
+    /// Stops the member that the read was about, or else the first waiter, on whose behalf it was sent.
+    fn on_refused(&mut self, node: Option<SequenceNode>) {
+        let member = node.filter(|node| self.members.contains(node));
+        if let Some(stopped) = member.or_else(|| self.waiters.first().cloned()) {
+            self.remove_member(&stopped);
+            self.others.insert(stopped.clone());
+            self.actions.push(Action::ReportRefused(stopped));
+        }
+    }
+}
+
+/// # Questions
+impl QueueState {
+    pub(super) fn first_waiter(&self) -> Option<&SequenceNode> {
+        self.waiters.first()
+    }
+
+    pub(super) fn contains(&self, node: &SequenceNode) -> bool {
+        self.members.contains(node) || self.others.contains(node)
+    }
+
+    /// Whether the view has every node that can block this one.
+    pub(super) fn is_covered(&self, node: &SequenceNode) -> bool {
+        Some(node.sequence) <= self.covered
+    }
+
+    pub(super) fn is_unblocked(&self, waiter: &SequenceNode) -> bool {
+        self.is_covered(waiter)
+            && self.members.blockers(waiter).next().is_none()
+            && self.others.blockers(waiter).next().is_none()
+    }
+
+    pub(super) fn is_watched(&self, node: &SequenceNode) -> bool {
+        self.watched.contains(node)
+    }
+
+    /// The blockers of `waiter` that are not members, the nearest first.
+    pub(super) fn other_blockers<'a>(
+        &'a self,
+        waiter: &SequenceNode,
+    ) -> impl Iterator<Item = &'a SequenceNode> + use<'a> {
+        self.others.blockers(waiter)
+    }
+
+    /// Every node in the view that is ahead of this one, whether or not it blocks it.
+    pub(super) fn nodes_ahead<'a>(
+        &'a self,
+        node: &SequenceNode,
+    ) -> impl Iterator<Item = &'a SequenceNode> + use<'a> {
+        self.members.all.range(..node).chain(self.others.all.range(..node))
+    }
+
+    pub(super) fn other_count(&self) -> usize {
+        self.others.all.len()
     }
 
     pub(super) fn next_watch_at(&self) -> Option<Instant> {
-        self.unwatched.first().map(|(at, _)| *at)
-    }
-
-    /// What to read next, if anything.
-    pub(super) fn plan(&mut self, has_missed_nothing: bool) -> Option<Plan> {
-        let mut plan = self.plan_for_first_waiter(has_missed_nothing).unwrap_or_default();
-        self.has_moved = false;
-        let now = Instant::now();
-        while plan.watches.len() < MAX_WATCHES_PER_FLIGHT
-            && self.next_watch_at().is_some_and(|at| at <= now)
-            && let Some((_, rank)) = self.unwatched.pop_first()
-        {
-            plan.watches.extend(self.members.contains_key(&rank).then_some(rank));
-        }
-        (plan.lists || !plan.watches.is_empty()).then_some(plan)
-    }
-
-    fn plan_for_first_waiter(&self, has_missed_nothing: bool) -> Option<Plan> {
-        let first = self.waiting.first()?;
-        let unwatched = |rank: &&SequenceNode| !self.blocker_watches.contains_key(rank);
-        // Watching the second nearest too lets a waiter clear up the rest while the nearest has the lock.
-        let reach = if matches!(first.role, Role::Mutex | Role::Latch) { 2 } else { 1 };
-        let mut watches: Vec<_> =
-            self.others.blockers(first).take(reach).filter(unwatched).cloned().collect();
-        let mut lists = Some(first.sequence) > self.covered
-            || (!has_missed_nothing && self.is_clear(first))
-            || self.others.all.len() > 2 * self.listed + SLACK;
-        if self.has_moved && !watches.is_empty() {
-            // In a long queue, asking after a few nodes is cheaper than a listing.
-            let affordable = 1 + self.listed / NAMES_PER_REQUEST;
-            watches = self.others.blockers(first).filter(unwatched).take(affordable + 1).cloned().collect();
-            lists |= watches.len() > affordable;
-        }
-        if lists || watches.iter().any(SequenceNode::is_possible_heir) {
-            return Some(Plan { watches: Vec::new(), lists: true });
-        }
-        Some(Plan { watches, lists })
+        self.watches_due.first().map(|(at, _)| *at)
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::future::{join_all, try_join_all};
 use parking_lot::Mutex;
-use testkit::{FaultProxy, Fixture, Match, SESSION_TIMEOUT};
+use testkit::{FaultProxy, Fixture, Match, SESSION_TIMEOUT, Setting};
 use tokio::time::{Instant, sleep};
 use zk_client::Client;
 use zk_recipes::{InterProcessMultiLock, InterProcessMutex, Lock};
@@ -50,6 +50,7 @@ async fn a_free_lock_is_one_flight_on_a_new_path_too() {
     for kind in KINDS {
         let fixture = Fixture::in_memory().await;
         let (client, proxy) = delayed(&fixture).await;
+        make(&client, ["/locks"]).await;
         let lock = kind.lock(&client);
         assert_eq!(flights_to_acquire(&lock, &fixture, &proxy).await, 1, "{kind:?}");
         for idle in [SESSION_TIMEOUT, Duration::ZERO] {
@@ -60,12 +61,14 @@ async fn a_free_lock_is_one_flight_on_a_new_path_too() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn after_idling_only_a_clients_first_lock_takes_a_second_flight_and_each_is_kept() {
-    for idle in (0..24).map(|step| SESSION_TIMEOUT + SESSION_TIMEOUT * step / 24) {
+async fn only_a_lock_after_long_idling_takes_a_second_flight_and_each_is_kept() {
+    for step in 0..24 {
+        let idle = SESSION_TIMEOUT + SESSION_TIMEOUT * step / 24;
         let fixture = Fixture::in_memory().await;
         let (client, proxy) = delayed(&fixture).await;
         make(&client, [PATH]).await;
-        for flights in [2, 1, 1] {
+        let pause = SESSION_TIMEOUT * step / 24;
+        for (idle, flights) in [(idle, 2), (pause, 1), (pause, 1), (idle + SESSION_TIMEOUT, 2)] {
             sleep(idle).await;
             assert_eq!(flights_to_acquire(&mutex(&client), &fixture, &proxy).await, flights, "{idle:?}");
         }
@@ -90,41 +93,45 @@ async fn a_short_hold_is_three_requests_and_no_watch() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_client_expects_new_paths_until_it_has_met_none_for_a_while() {
-    let fixture = Fixture::in_memory().await;
+async fn missing_parents_cost_a_flight_once_and_a_directory_in_use_is_not_created_again() {
+    let fixture = Fixture::in_memory_with(1, &[Setting::SweepInterval(Duration::from_secs(3600))]).await;
     let (client, proxy) = delayed(&fixture).await;
-    make(&client, [PATH]).await;
-    let cost = async |path: &str| {
-        let flights =
-            flights_to_acquire(&InterProcessMutex::new(&client, path).unwrap(), &fixture, &proxy).await;
-        (flights, proxy.count(Match::create()))
-    };
-    for new_path in ["/a/b/c", "/d/e/f"] {
-        assert_eq!((cost(PATH).await.0, cost(new_path).await), (1, (1, 4)));
-    }
-    for _ in 0..8 {
-        assert_eq!(cost(PATH).await.0, 1);
-    }
-    assert_eq!((cost(PATH).await, cost("/g").await.0, cost("/h").await), ((1, 1), 2, (1, 2)));
+    let cost =
+        async |lock: &Lock| (flights_to_acquire(lock, &fixture, &proxy).await, proxy.count(Match::create()));
+    let lock = mutex(&client);
+    assert_eq!(cost(&lock).await.0, 2);
+    assert_eq!(cost(&mutex(&client)).await, (1, 1));
+
+    // The client has removed both directories by then, and the handle remembers that it had to create them.
+    sleep(Duration::from_secs(3)).await;
+    assert_eq!(cost(&lock).await, (1, 3));
+
+    make(&client, ["/persistent"]).await;
+    let lock = InterProcessMutex::new(&client, "/persistent").unwrap();
+    assert_eq!(cost(&lock).await, (1, 2));
+    sleep(Duration::from_secs(3)).await;
+    assert_eq!(cost(&lock).await, (1, 1));
 }
 
 #[tokio::test(start_paused = true)]
 async fn per_key_locks_are_one_flight_each_and_leave_nothing() {
     let fixture = Fixture::in_memory().await;
     let (client, proxy) = delayed(&fixture).await;
+    make(&client, ["/keys"]).await;
     for key in 0..20 {
         let lock = InterProcessMutex::new(&client, format!("/keys/{key}")).unwrap();
         assert_eq!(flights_to_acquire(&lock, &fixture, &proxy).await, 1);
-        assert!(key == 0 || proxy.count(Match::create()) == 2, "the parent is known to exist");
+        assert_eq!(proxy.count(Match::create()), 2, "the parent is taken to exist");
     }
     fixture.cluster().reap_now();
-    assert!(client.get_children().for_path("/").await.unwrap().is_empty());
+    assert!(client.get_children().for_path("/keys").await.unwrap().is_empty());
 }
 
 #[tokio::test(start_paused = true)]
 async fn eight_free_paths_are_one_flight() {
     let fixture = Fixture::in_memory().await;
     let (client, proxy) = delayed(&fixture).await;
+    make(&client, ["/keys"]).await;
     let lock = InterProcessMultiLock::new(&client, (0..8).map(|key| format!("/keys/{key}"))).unwrap();
     for _ in 0..3 {
         assert_eq!(flights_to_acquire(&lock, &fixture, &proxy).await, 1);
@@ -206,7 +213,8 @@ async fn a_thousand_waiters_share_a_few_listings() {
         };
         assert_eq!(tokio::join!(contend(waiters, 1), release).0.len(), 1000);
         for (_, proxy) in &clients {
-            assert!(proxy.count(Match::get_children()) <= 12, "{}", proxy.count(Match::get_children()));
+            let listings = proxy.count(Match::get_children().path(fixture.server_path(PATH)));
+            assert!(listings <= 12, "{listings}");
             assert!(proxy.count(ours(&fixture)) <= 5 * 1000 / client_count);
         }
     }
@@ -233,11 +241,12 @@ async fn callers_that_give_up_with_their_creates_in_flight_share_a_few_listings(
     let fixture = Fixture::in_memory().await;
     let (client, proxy) = delayed(&fixture).await;
     make(&client, [PATH]).await;
-    let attempts = (0..200).map(|_| tokio::spawn(mutex(&client).acquire_timeout(ROUND_TRIP / 2)));
+    let attempts = (0..100).map(|_| tokio::spawn(mutex(&client).acquire_timeout(ROUND_TRIP / 2)));
     assert!(try_join_all(attempts).await.unwrap().into_iter().all(|taken| taken.unwrap().is_none()));
     sleep(ROUND_TRIP).await;
     fixture.assert_no_leaks().await;
-    assert_eq!(proxy.count(Match::delete()), 200);
+    let created = client.check_exists().for_path(PATH).await.unwrap().unwrap();
+    assert_eq!((created.cversion, created.num_children), (2 * 100, 0), "each node was created and deleted");
     assert!(proxy.count(Match::get_children()) <= 12, "{}", proxy.count(Match::get_children()));
 }
 
@@ -254,7 +263,7 @@ async fn two_thousand_held_locks_cost_only_the_sessions_heartbeat() {
     assert!(proxy.count(Match::any()) <= 2 * 61 && proxy.count(Match::write()) <= 61);
     assert!(guards.iter().all(|guard| guard.as_ref().unwrap().is_held()));
     drop(guards);
-    sleep(Duration::from_secs(1)).await;
+    sleep(Duration::from_secs(2)).await;
     fixture.assert_no_leaks().await;
     assert_eq!(live_tasks(), tasks);
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use testkit::{FaultProxy, Fixture, Match, SESSION_TIMEOUT, eventually, soon};
-use tokio::runtime::Runtime;
+use tokio::runtime::{Handle, Runtime};
 use tokio::time::{Instant, sleep};
 use zk_client::{Client, ErrorKind};
 use zk_recipes::{Lock, LockGuard, LockLost};
@@ -115,10 +115,11 @@ async fn a_commit_without_an_apache_followers_report_grants_nothing() {
 async fn the_first_check_after_a_process_pause_says_lost() {
     let fixture = Fixture::start().await;
     let builder = fixture.builder().session_timeout(SHORT_SESSION);
-    // A runtime of its own, whose only thread is then put to sleep.
+    // The session runs on a runtime of its own, whose only thread is then put to sleep.
     let paused = tokio::task::spawn_blocking(move || {
         tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
-            let guard = take(&mutex(&builder.connect().await.unwrap())).await;
+            let client = builder.runtime(Handle::current()).connect().await.unwrap();
+            let guard = take(&mutex(&client)).await;
             let lease = guard.lease();
             let section = guard.run(async |lease| {
                 std::thread::sleep(SHORT_SESSION);
@@ -327,8 +328,10 @@ async fn a_lock_does_not_depend_on_the_runtime_that_acquired_it() {
 async fn a_guard_is_lost_when_its_clients_runtime_goes_away() {
     let fixture = Fixture::start().await;
     let builder = fixture.builder();
-    let (guard, runtime) =
-        on_another_runtime(async { take(&mutex(&builder.connect().await.unwrap())).await }).await;
+    let (guard, runtime) = on_another_runtime(async {
+        take(&mutex(&builder.runtime(Handle::current()).connect().await.unwrap())).await
+    })
+    .await;
     assert!(guard.is_held());
     tokio::task::spawn_blocking(|| drop(runtime)).await.unwrap();
     assert!(!guard.is_held() && guard.lost().now_or_never().is_some());

@@ -1,0 +1,220 @@
+//! Removes the directories of locks that are no longer used.
+//!
+//! A server sweeps only about 160 empty containers a second, so a lock for each key would make the tree grow
+//! without bound. A client therefore removes the containers that it created itself. It does so after a second of
+//! disuse, and never as part of a release: a busy lock must not slow down, and Curator creates a missing parent
+//! only once for each attempt. Whatever is left here is still swept by the server.
+
+use std::cmp::Reverse;
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use zk_client::{Client, ErrorCode, Op, RecipeExt, Result, RetryPolicy};
+
+use super::directory::Directory;
+use super::planner::DISUSE;
+use crate::steps::{patient, tolerate};
+
+/// How often the removal of a directory is tried, while others use it or calls fail.
+const MAX_ATTEMPTS: u8 = 4;
+
+/// How many locks' directories are removed side by side, and so can share requests.
+const CONCURRENT_REMOVALS: usize = 1024;
+
+/// A delete rests on the read before it, so it must not wait out an outage.
+const CALL_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// A container that this client created for a lock.
+#[derive(Debug)]
+struct CreatedDirectory {
+    /// A detached view, in whose namespace `path` is.
+    client: Client,
+    path: String,
+    czxid: i64,
+    attempts: u8,
+}
+
+/// What a client knows about a lock that it uses, or has used within the last second or two.
+#[derive(Debug)]
+struct Usage {
+    users: usize,
+    last_used: Instant,
+    is_scheduled: bool,
+    /// The server's paths of the lock's directories that contenders were sent to.
+    entered: Vec<Arc<str>>,
+    created: Vec<CreatedDirectory>,
+}
+
+/// There is one for each client. Locks are named by their paths on the server.
+#[derive(Debug, Default)]
+struct UsedLocks {
+    usage: HashMap<Arc<str>, Usage>,
+    /// When to look at each idle lock again, in the order of time.
+    schedule: VecDeque<(Instant, Arc<str>)>,
+    is_task_running: bool,
+}
+
+type SharedUsedLocks = Arc<Mutex<UsedLocks>>;
+
+/// Keeps a lock's directories from being removed for as long as it lives.
+#[derive(Debug)]
+pub(super) struct InUse {
+    locks: SharedUsedLocks,
+    client: Client,
+    lock_path: Arc<str>,
+}
+
+impl InUse {
+    pub(super) fn new(directory: &Directory) -> Self {
+        Self::of(directory.client.detached(), directory.lock_path.clone())
+    }
+
+    fn of(client: Client, lock_path: Arc<str>) -> Self {
+        let locks: SharedUsedLocks = client.extension();
+        let unused = || Usage {
+            users: 0,
+            last_used: client.now(),
+            is_scheduled: false,
+            entered: Vec::new(),
+            created: Vec::new(),
+        };
+        locks.lock().usage.entry(lock_path.clone()).or_insert_with(unused).users += 1;
+        Self { locks, client, lock_path }
+    }
+
+    /// Records that a contender is sent to `directory`. Returns whether one has been lately.
+    pub(super) fn record_entry(&self, directory: &Directory) -> bool {
+        let mut locks = self.locks.lock();
+        let Some(usage) = locks.usage.get_mut(&self.lock_path) else { return false };
+        let was_entered = usage.entered.contains(&directory.server_path);
+        if !was_entered {
+            usage.entered.push(directory.server_path.clone());
+        }
+        was_entered
+    }
+
+    /// Records that this client created the container at `path`, in the namespace of `directory`.
+    pub(super) fn record_created(&self, directory: &Directory, path: String, czxid: i64) {
+        self.adopt(CreatedDirectory { client: directory.client.detached(), path, czxid, attempts: 0 });
+    }
+
+    fn adopt(&self, created: CreatedDirectory) {
+        if let Some(usage) = self.locks.lock().usage.get_mut(&self.lock_path) {
+            // Of two containers at one path, only the later can still exist.
+            match usage.created.iter_mut().find(|known| known.path == created.path) {
+                Some(known) if known.czxid < created.czxid => *known = created,
+                Some(_) => {}
+                None => usage.created.push(created),
+            }
+        }
+    }
+}
+
+impl Drop for InUse {
+    fn drop(&mut self) {
+        let mut guard = self.locks.lock();
+        let locks = &mut *guard;
+        let Some(usage) = locks.usage.get_mut(&self.lock_path) else { return };
+        usage.users = usage.users.saturating_sub(1);
+        usage.last_used = self.client.now();
+        if usage.users > 0 || usage.is_scheduled {
+            return;
+        }
+        usage.is_scheduled = true;
+        locks.schedule.push_back((usage.last_used + DISUSE, self.lock_path.clone()));
+        let was_running = std::mem::replace(&mut locks.is_task_running, true);
+        drop(guard);
+        if !was_running {
+            self.client.spawn_background(run(patient(&self.client), self.locks.clone()));
+        }
+    }
+}
+
+impl UsedLocks {
+    /// Returns when the next lock is due. With none, the task must end.
+    fn next_due(&mut self) -> Option<Instant> {
+        self.is_task_running = !self.schedule.is_empty();
+        self.schedule.front().map(|(at, _)| *at)
+    }
+
+    /// Forgets the locks that have gone unused, and returns the directories that were created for them.
+    fn take_unused(&mut self, now: Instant) -> Vec<(Arc<str>, Vec<CreatedDirectory>)> {
+        let mut unused = Vec::new();
+        while self.schedule.front().is_some_and(|(at, _)| *at <= now)
+            && let Some((_, lock_path)) = self.schedule.pop_front()
+        {
+            let Some(usage) = self.usage.get_mut(&lock_path) else { continue };
+            if usage.users > 0 {
+                usage.is_scheduled = false;
+            } else if now < usage.last_used + DISUSE {
+                self.schedule.push_back((now + DISUSE, lock_path));
+            } else if let Some(usage) = self.usage.remove(&lock_path)
+                && !usage.created.is_empty()
+            {
+                unused.push((lock_path, usage.created));
+            }
+        }
+        unused
+    }
+}
+
+/// The client's one clean-up task. It ends when no lock is idle, or when the client closes.
+async fn run(client: Client, locks: SharedUsedLocks) {
+    loop {
+        let Some(due) = locks.lock().next_due() else { return };
+        // Waiting a little longer lets the locks that are due at about the same time share their requests.
+        let closed = client.wait_for_status(|_| false);
+        if client.timeout_at(due + DISUSE / 20, closed).await.is_ok() {
+            *locks.lock() = UsedLocks::default();
+            return;
+        }
+        let unused = locks.lock().take_unused(client.now());
+        if unused.is_empty() {
+            continue;
+        }
+        // A server that lags could show our container where somebody has since put a node of their own.
+        if client.sync().for_path("/").await.is_ok() {
+            let removals = futures::stream::iter(unused);
+            removals
+                .for_each_concurrent(CONCURRENT_REMOVALS, |(path, created)| remove_all(path, created))
+                .await;
+        }
+    }
+}
+
+/// Removes one lock's directories, children before parents. What cannot be removed yet is scheduled again.
+async fn remove_all(lock_path: Arc<str>, mut created: Vec<CreatedDirectory>) {
+    created.sort_by_key(|directory| Reverse(directory.path.len()));
+    let mut retry: Option<InUse> = None;
+    for mut directory in created {
+        if retry.is_none() && remove(&directory).await.unwrap_or(false) {
+            continue;
+        }
+        directory.attempts += 1;
+        if directory.attempts >= MAX_ATTEMPTS {
+            return;
+        }
+        retry.get_or_insert_with(|| InUse::of(directory.client.clone(), lock_path.clone())).adopt(directory);
+    }
+}
+
+/// Deletes the directory if it is empty and still as this client created it. Returns false if it is ours and in use.
+async fn remove(directory: &CreatedDirectory) -> Result<bool> {
+    let client =
+        directory.client.for_background().with_retry_policy(RetryPolicy::none()).with_timeout(CALL_TIMEOUT);
+    let Some(node) = tolerate(client.get_data().for_path(&directory.path).await, ErrorCode::NoNode)? else {
+        return Ok(true);
+    };
+    if node.stat.czxid != directory.czxid || node.stat.version != 0 || node.stat.aversion != 0 {
+        return Ok(true);
+    }
+    if node.stat.num_children > 0 {
+        return Ok(false);
+    }
+    client.transaction().op(Op::delete(&directory.path).with_version(0)).batched().commit().await?;
+    Ok(true)
+}
