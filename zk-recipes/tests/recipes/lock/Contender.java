@@ -80,6 +80,16 @@ public class Contender {
                     lock.release();
                 }
                 break;
+            case "keys":
+                for (int key = 0; key < Integer.parseInt(words[2]); key++) {
+                    String path = PATH + "/" + key;
+                    InterProcessLock keyed = words[1].equals("Mutex")
+                        ? new InterProcessMutex(client, path)
+                        : leases(new InterProcessSemaphoreV2(client, path, 1), 1);
+                    keyed.acquire();
+                    keyed.release();
+                }
+                break;
             case "revocable": mutex.makeRevocable(forLock -> revoked.countDown()); break;
             case "revoked": revoked.await(); break;
             case "revoke": Revoker.attemptRevoke(client, mutex.getParticipantNodes().iterator().next()); break;

@@ -1,13 +1,19 @@
 //! The locks, and what their tests share.
 
+mod blocked;
 pub(crate) mod cancel;
+mod cleanup;
 mod cost;
 mod faults;
+mod fleet;
+mod hardened;
 pub(crate) mod java;
+mod kazoo;
 mod loss;
 mod multi;
 mod mutex;
 mod read_write;
+mod reentry;
 mod semaphore;
 mod stress;
 

@@ -154,6 +154,11 @@ async fn a_holder_hears_a_request_to_let_go_and_keeps_the_lock() {
         }
         soon(guard.revoke_requested()).await;
         assert!(guard.is_revoke_requested() && guard.is_held());
+        for (before, after) in participants.iter().zip(rival.participants().await.unwrap()) {
+            assert!(!before.revoke_requested && after.revoke_requested);
+            assert!(!after.id.is_empty() && after.id == before.id, "{after:?}");
+            assert!(after.created.elapsed().unwrap() < testkit::PATIENCE);
+        }
         waiter.assert_waits().await;
         guard.release().await.unwrap();
         drop(waiter.granted().await);

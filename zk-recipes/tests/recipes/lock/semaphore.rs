@@ -196,3 +196,30 @@ async fn the_leases_that_a_waiter_has_asked_for_are_not_listed_as_held() {
         assert_eq!(holders.collect::<Vec<_>>(), held.node_paths().collect::<Vec<_>>());
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_newcomer_that_is_no_longer_polled_does_not_block_the_waiter_ahead_of_it() {
+    let fixture = Fixture::in_memory().await;
+    let held = take(&semaphore(&fixture.client().await, 1)).await;
+    let waiter = Waiter::queue(&semaphore(&fixture.client().await, 1)).await;
+    let mut newcomer = semaphore(&fixture.client().await, 1).acquire();
+    assert!(futures::poll!(&mut newcomer).is_pending());
+    waiter.assert_waits().await;
+    drop(held);
+    drop(waiter.granted().await);
+    assert!(soon(newcomer).await.unwrap().is_held());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_try_passes_those_at_the_gate_only_if_it_leaves_them_room() {
+    let fixture = Fixture::in_memory().await;
+    let (slow, proxy) = fixture.proxied_client().await;
+    let client = fixture.client().await;
+    let at_gate = proxy.hold_request(Match::create().path_contains("lease-"));
+    let three = tokio::spawn(semaphore(&slow, 4).leases(3).unwrap().try_acquire());
+    soon(at_gate.fired()).await;
+    assert!(is_busy(&semaphore(&client, 4).leases(2).unwrap()).await);
+    let one = semaphore(&client, 4).try_acquire().await.unwrap().expect("there is room for both");
+    at_gate.release();
+    assert!(soon(three).await.unwrap().unwrap().is_some() && one.is_held());
+}
