@@ -1,12 +1,12 @@
 //! Runs a range of seeds, or replays one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::process::ExitCode;
 
 use clap::Parser;
 use fault_tests::Tally;
-use fault_tests::simulation::simulate;
+use fault_tests::simulation::{simulate, workload_name};
 use tokio::time::Instant;
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::time::FormatTime;
@@ -25,8 +25,11 @@ struct Arguments {
     /// How many seeds to run.
     #[arg(long, default_value_t = 1000)]
     seeds: u64,
+    /// Runs only the seeds whose turn this workload is, such as `Mutex` or `Config`.
+    #[arg(long, value_name = "NAME")]
+    workload: Option<String>,
     /// Runs this seed alone, and prints its faults, requests and results.
-    #[arg(long, value_name = "SEED", conflicts_with_all = ["from", "seeds"])]
+    #[arg(long, value_name = "SEED", conflicts_with_all = ["from", "seeds", "workload"])]
     replay: Option<u64>,
 }
 
@@ -46,26 +49,33 @@ fn main() -> ExitCode {
         log.with_timer(VirtualTime(Default::default())).with_target(false).init();
     }
 
-    let (mut tally, mut failed_seeds, mut failed_checks) = (Tally::default(), 0, BTreeMap::<_, u64>::new());
-    for done in 0..seeds {
-        let seed = from.wrapping_add(done);
+    let names: BTreeSet<_> = (0..ENOUGH_SEEDS).map(workload_name).collect();
+    if let Some(unknown) = arguments.workload.as_ref().filter(|name| !names.contains(*name)) {
+        eprintln!("there is no workload {unknown:?}; the workloads are {names:?}");
+        return ExitCode::FAILURE;
+    }
+    let is_chosen = |seed: &u64| arguments.workload.as_ref().is_none_or(|name| *name == workload_name(*seed));
+    let chosen = (0..=u64::MAX).map(|offset| from.wrapping_add(offset)).filter(is_chosen);
+
+    let mut tally = Tally::default();
+    let mut failed_seeds = 0;
+    let mut failed_checks = BTreeMap::<_, u64>::new();
+    for (done, seed) in (0..seeds).zip(chosen) {
         let verdict = simulate(seed);
-        verdict
-            .violations
-            .iter()
-            .take(VIOLATIONS_SHOWN)
-            .for_each(|violation| println!("seed {seed}: {violation}"));
-        verdict
-            .violations
-            .iter()
-            .for_each(|violation| *failed_checks.entry(violation.check).or_default() += 1);
+        for violation in verdict.violations.iter().take(VIOLATIONS_SHOWN) {
+            println!("seed {seed}: {violation}");
+        }
+        for violation in &verdict.violations {
+            *failed_checks.entry(violation.check).or_default() += 1;
+        }
         failed_seeds += u64::from(!verdict.violations.is_empty());
         tally.merge(&verdict.tally);
         if (done + 1) % PROGRESS_EVERY == 0 {
             eprintln!("{} of {seeds} seeds, {failed_seeds} failed", done + 1);
         }
     }
-    let missing = if seeds >= ENOUGH_SEEDS { tally.missing() } else { Vec::new() };
+    let missing =
+        if seeds >= ENOUGH_SEEDS && arguments.workload.is_none() { tally.missing() } else { Vec::new() };
     if !missing.is_empty() {
         println!("never exercised: {missing:?}");
     }

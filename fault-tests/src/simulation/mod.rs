@@ -106,10 +106,19 @@ async fn watch_cluster(cluster: Control, journal: Journal) {
     cluster.wait_until(look).await;
 }
 
+/// The workloads take turns, so that a small batch of seeds has each of them.
+fn first_workload(seed: u64) -> Workload {
+    Workload::ALL[(seed % Workload::ALL.len() as u64) as usize]
+}
+
+/// The name of the workload whose turn this seed is, such as `Mutex`. One round in five runs a quiet one instead.
+pub fn workload_name(seed: u64) -> String {
+    format!("{:?}", first_workload(seed))
+}
+
 /// Few workloads in a round keep it short, and let its faults strike those.
 fn plan(seed: u64, rng: &mut Rng) -> Plan {
-    // The workloads take turns, so that a small batch of seeds has each of them.
-    let first = Workload::ALL[(seed % Workload::ALL.len() as u64) as usize];
+    let first = first_workload(seed);
     let workloads = match rng.u8(..8) {
         0..3 => vec![first],
         3..5 => vec![first, first],
