@@ -2,7 +2,7 @@
 
 mod instance;
 mod provider;
-mod roster;
+mod pool;
 mod uri;
 
 use std::time::{SystemTime, UNIX_EPOCH};

@@ -9,7 +9,7 @@ use futures::stream::{BoxStream, StreamExt};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::timeout;
 
-use super::roster::{Policy, Roster};
+use super::pool::{Policy, Roster};
 use super::{ServiceDiscovery, ServiceInstance};
 use crate::{Cache, Error, GroupEvent, Result, group};
 

@@ -1,12 +1,12 @@
 //! Nodes that are kept in existence.
 
-mod keeper;
+mod reconciler;
 mod ttl;
 
 use std::fmt;
 use std::sync::Arc;
 
-use keeper::{Board, Keeper, Plan, Report};
+use reconciler::{Board, Keeper, Plan, Report};
 use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;

@@ -1,9 +1,9 @@
 //! Values and counters that live in one persistent node.
 
-mod atomic;
+mod atomic_number;
 mod shared;
 
-pub use atomic::{AtomicChange, DistributedAtomicLong};
+pub use atomic_number::{AtomicChange, DistributedAtomicLong};
 pub use shared::{Shared, SharedCount, SharedValue, VersionedValue};
 use zk_client::{ErrorKind, Result};
 
