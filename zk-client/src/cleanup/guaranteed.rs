@@ -15,10 +15,11 @@ const MAX_PENDING: usize = 100_000;
 
 /// What a call asked for. Of two equal ones, the later also sees to the earlier one's node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Conditions {
-    version: i32,
-    recursive: bool,
-    owner: Option<SessionId>,
+pub(crate) struct Conditions {
+    pub(crate) version: i32,
+    pub(crate) recursive: bool,
+    pub(crate) owner: Option<SessionId>,
+    pub(crate) spares_ephemeral: bool,
 }
 
 #[derive(Debug)]
@@ -37,13 +38,7 @@ pub(crate) struct Guaranteed {
 }
 
 impl Guaranteed {
-    pub(crate) fn start(
-        client: &Client,
-        path: &ServerPath,
-        version: i32,
-        recursive: bool,
-        owner: Option<SessionId>,
-    ) -> Result<PendingDelete> {
+    pub(crate) fn start(client: &Client, path: &ServerPath, conditions: Conditions) -> Result<PendingDelete> {
         let core = client.core();
         let published = &core.driver.published;
         let refuse = |kind| Err(client.0.scope.error("delete", Some(path), kind));
@@ -51,12 +46,12 @@ impl Guaranteed {
             return refuse(published.stop_reason());
         }
         // A delete by owner cleans up after a node that was made, so those are bounded already.
-        if owner.is_none() && core.driver.demand.cleanups() >= MAX_PENDING {
+        if conditions.owner.is_none() && core.driver.demand.cleanups() >= MAX_PENDING {
             return refuse(ErrorKind::QueueFull { limit: MAX_PENDING });
         }
         let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         let mut delete = Self {
-            conditions: Conditions { version, recursive, owner },
+            conditions,
             seen_zxid: published.last_seen_zxid(),
             status: client.status(),
             called_at: i64::try_from(since_epoch.as_millis()).unwrap_or(i64::MAX),
@@ -64,15 +59,14 @@ impl Guaranteed {
             has_waited: false,
             pinned: None,
         };
-        delete.first_read = send_now(core, delete.reads(path));
+        delete.first_read = send_now(core, Self::reads(path));
         Ok(submit(client, path.clone(), Task::Guaranteed(delete)))
     }
 
-    /// The reads that show the node. A sync goes first, since a server that lags may not have heard of it yet.
-    fn reads(&self, path: &str) -> Vec<Request> {
-        let may_be_unseen = self.conditions.owner.is_none() && self.pinned.is_none();
-        let sync = may_be_unseen.then(|| Request::Sync { path: "/".to_owned() });
-        sync.into_iter().chain([Request::Exists { path: path.to_owned(), watch: false }]).collect()
+    /// The reads that show the node. A sync goes first, since a server that lags may not have heard of the node
+    /// yet, or may still show ours when another has taken its place.
+    fn reads(path: &str) -> Vec<Request> {
+        vec![Request::Sync { path: "/".to_owned() }, Request::Exists { path: path.to_owned(), watch: false }]
     }
 
     pub(super) fn is_pinned(&self) -> bool {
@@ -92,7 +86,7 @@ impl Guaranteed {
     async fn is_there(&mut self, call: &mut Call<'_>, path: &str, is_retry: bool) -> Result<bool> {
         let answers = match self.first_read.take() {
             Some(pending) => pending.answers.await.map_err(|_| call.failed(Failure::Closed))?,
-            None => call.send(&self.reads(path), false).await?,
+            None => call.send(&Self::reads(path), false).await?,
         };
         let stat = match last_result(call, answers)? {
             Ok(Response::Stat(stat)) => stat,
@@ -107,6 +101,10 @@ impl Guaranteed {
         };
         if let Some(owner) = self.conditions.owner.filter(|owner| *owner != stat.ephemeral_owner) {
             tracing::debug!(path, owner, "sparing a node of another session");
+            return Ok(false);
+        }
+        if self.conditions.spares_ephemeral && stat.is_ephemeral() {
+            tracing::debug!(path, "sparing an ephemeral node");
             return Ok(false);
         }
         let delayed = is_retry || call.client.status().connections != self.status.connections;

@@ -11,8 +11,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use guaranteed::Conditions;
-pub(crate) use guaranteed::Guaranteed;
+pub(crate) use guaranteed::{Conditions, Guaranteed};
 pub use protected::ProtectedNode;
 use tokio::sync::{mpsc, oneshot};
 use zk_proto::Request;

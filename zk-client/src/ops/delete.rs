@@ -4,7 +4,7 @@ use zk_proto::{ErrorCode, Request};
 
 use super::op;
 use crate::call::Call;
-use crate::cleanup::Guaranteed;
+use crate::cleanup::{Conditions, Guaranteed};
 use crate::delete_tree::delete_descendants;
 use crate::scope::ServerPath;
 use crate::{Client, Error, Pending, Result, SessionId};
@@ -22,6 +22,7 @@ pub struct DeleteBuilder {
     quiet: bool,
     guaranteed: bool,
     recursive: bool,
+    spares_ephemeral: bool,
 }
 
 impl Client {
@@ -34,6 +35,7 @@ impl Client {
             quiet: false,
             guaranteed: false,
             recursive: false,
+            spares_ephemeral: false,
         }
     }
 }
@@ -72,10 +74,24 @@ impl DeleteBuilder {
         Self { owner: Some(session_id), ..self.guaranteed() }
     }
 
+    /// A [guaranteed](Self::guaranteed) delete that leaves the node alone, and succeeds, if it is ephemeral.
+    pub fn if_persistent(self) -> Self {
+        Self { spares_ephemeral: true, ..self.guaranteed() }
+    }
+
     /// Deletes the descendants too, including those that others add meanwhile. It is not atomic: an error can
     /// leave some of them deleted. A wrong version leaves them all.
     pub fn deleting_children_if_needed(self) -> Self {
         Self { recursive: true, ..self }
+    }
+
+    fn conditions(&self, version: i32) -> Conditions {
+        Conditions {
+            version,
+            recursive: self.recursive,
+            owner: self.owner,
+            spares_ephemeral: self.spares_ephemeral,
+        }
     }
 
     fn prepare(&self, path: &str) -> Result<(ServerPath, i32)> {
@@ -88,7 +104,7 @@ impl DeleteBuilder {
     /// runtime, so `Drop` can call it. A refusal by the server goes to the log.
     pub fn in_background(self, path: impl AsRef<str>) -> Result<()> {
         let (path, version) = self.prepare(path.as_ref())?;
-        Guaranteed::start(&self.client, &path, version, self.recursive, self.owner).map(drop)
+        Guaranteed::start(&self.client, &path, self.conditions(version)).map(drop)
     }
 
     /// Deletes the node.
@@ -100,7 +116,7 @@ impl DeleteBuilder {
         Box::pin(async move {
             let (path, version) = prepared?;
             if self.guaranteed {
-                let progress = Guaranteed::start(&self.client, &path, version, self.recursive, self.owner)?;
+                let progress = Guaranteed::start(&self.client, &path, self.conditions(version))?;
                 return Box::pin(progress.wait(&self.client, &path)).await.map(drop);
             }
             self.run(&mut Call::new(&self.client, "delete", Some(&path)), &path, version).await

@@ -42,6 +42,11 @@ impl Client {
     /// Reads a node, and writes what `change` makes of it unless someone else wrote first; then it starts over,
     /// within the one deadline. Returns what was written. A change is never applied twice.
     ///
+    /// Servers check only the version, which starts again at 0 when a node is deleted and created again. So this
+    /// syncs before it reads. If the node is still replaced between the read and the write, and has the same
+    /// version, the new node is overwritten, and the call fails with `InvalidData` and an unknown outcome.
+    /// `DistributedAtomicValue` in `zk-recipes` has no such window, at the price of a child node.
+    ///
     /// # Cancel safety
     /// A write that was already sent may still be applied.
     pub async fn update<D: IntoData>(
@@ -63,6 +68,9 @@ impl Client {
     ) -> Result<NodeData, E> {
         let path = self.0.scope.resolve("update", path.as_ref())?;
         let mut call = Call::new(self, "update", Some(&path));
+        // Once is enough: a write that is refused also brings the server up to date.
+        let sync = Request::Sync { path: "/".to_owned() };
+        call.read(&sync).await?.result.map_err(|code| call.refused(code))?;
         let mut conflicts = 0_u32;
         loop {
             let began = self.core().runtimes.now();
@@ -70,6 +78,14 @@ impl Client {
             let data = change(&node)?.into_data();
             match write(&mut call, &path, &data, Some(node.stat.version), false).await {
                 Err(error) if error.code() == Some(ErrorCode::BadVersion) => {}
+                Ok(stat) if stat.czxid != node.stat.czxid => {
+                    let problem = "the node was deleted and created again after it was read, and the new node was \
+                                   overwritten";
+                    return Err(call
+                        .error(ErrorKind::InvalidData(problem.into()))
+                        .with_outcome_unknown()
+                        .into());
+                }
                 result => return Ok(NodeData { stat: result?, data }),
             }
             // One rival wins each round, so without pauses n of them would make n² tries.
