@@ -20,13 +20,14 @@ pub(crate) async fn commit_once(client: &Client, directory: &str, ops: &[Op]) ->
         let name = receipt.path().to_owned();
         receipt.confirm(&name);
         let create = Op::create(&name, "").with_mode(CreateMode::Ephemeral);
-        let Err(error) = transaction().ops(create_and_delete(&name)).op(create).commit().await else {
+        let Err(error) = transaction().ops(create_and_delete(&name)).op(create).batched().commit().await
+        else {
             return Ok(());
         };
         if !error.is_outcome_unknown() {
             receipt.forget();
             if is_helper_refused(&error, ops.len()) {
-                return transaction().commit().await.map(drop);
+                return transaction().batched().commit().await.map(drop);
             }
             return Err(error);
         }

@@ -34,15 +34,13 @@ pub(crate) fn tolerate<T>(result: Result<T>, code: ErrorCode) -> Result<Option<T
 /// `first_index` on. The caller should then do without them.
 ///
 /// A helper node is an ephemeral node that Curator's recipe does not need, such as a receipt. It can be refused by
-/// an ACL, by a parent that is ephemeral, by a quota that is used up, or because the session is a local one.
+/// an ACL, by a parent that is ephemeral, by a quota that is used up, or because the session is a local one or
+/// has used up its budget for ephemeral nodes.
 pub(crate) fn is_helper_refused(error: &Error, first_index: usize) -> bool {
-    use ErrorCode::{
-        EphemeralOnLocalSession, NoAuth, NoChildrenForEphemerals, QuotaExceeded, SessionExpired,
-    };
+    use ErrorCode::{EphemeralOnLocalSession, NoAuth, NoChildrenForEphemerals, QuotaExceeded};
     match error.kind() {
-        // A local session is refused before the operations are looked at, so the index means nothing. The leader
-        // does not know a follower's local session, and calls it expired.
-        ErrorKind::Refused(EphemeralOnLocalSession | SessionExpired) => true,
+        // These are about the session, so the index means nothing.
+        ErrorKind::Refused(EphemeralOnLocalSession) | ErrorKind::TooManyEphemerals { .. } => true,
         ErrorKind::Refused(NoAuth | NoChildrenForEphemerals | QuotaExceeded) => {
             error.failed_index().is_some_and(|index| index >= first_index)
         }

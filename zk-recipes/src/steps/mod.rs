@@ -14,10 +14,7 @@ mod outage;
 
 pub(crate) use delete_guard::DeleteGuard;
 pub(crate) use errors::{
-    checked_child, checked_path, failure, is_helper_refused, is_helper_refused as takes_no_children,
-    is_refusal, tolerate, without_doubt,
+    checked_child, checked_path, failure, is_helper_refused, is_refusal, tolerate, without_doubt,
 };
-#[allow(unused_imports)]
-pub(crate) use nodes::list_or_watch;
-pub(crate) use nodes::{create_and_delete, ensure_node, ensure_parents};
-pub(crate) use outage::{PAUSE_AFTER_FAILURE, PAUSE_AFTER_FAILURE as REST, outlast_outages, patient};
+pub(crate) use nodes::{create_and_delete, ensure_node, ensure_parents, list_or_watch};
+pub(crate) use outage::{PAUSE_AFTER_FAILURE, patient};

@@ -44,7 +44,6 @@ pub(crate) fn create_and_delete(path: &str) -> [Op; 2] {
 
 /// Lists a directory and watches its children. If it is missing, returns `None` and watches for its creation,
 /// because a listing that fails sets no watch.
-#[allow(dead_code)]
 pub(crate) async fn list_or_watch(client: &Client, directory: &str) -> Result<(Option<Children>, Watch)> {
     loop {
         let listing = client.get_children().watched().for_path(directory).await;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use zk_client::{Client, RecipeExt, Result, RetryPolicy};
+use zk_client::{Client, RecipeExt, RetryPolicy};
 
 /// How long a background loop sleeps after a failure, so that it cannot spin.
 pub(crate) const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
@@ -18,18 +18,4 @@ const LONGEST_RETRY_DELAY: Duration = Duration::from_millis(500);
 pub(crate) fn patient(client: &Client) -> Client {
     let policy = RetryPolicy::bounded_exponential_backoff(FIRST_RETRY_DELAY, LONGEST_RETRY_DELAY, u32::MAX);
     client.for_background().with_timeout(Duration::MAX).with_retry_policy(policy).with_shared_retries()
-}
-
-/// Repeats `work` until it ends with anything but a transient error.
-pub(crate) async fn outlast_outages<T, F>(client: &Client, mut work: impl FnMut() -> F) -> Result<T>
-where
-    F: Future<Output = Result<T>>,
-{
-    let client = patient(client);
-    loop {
-        match work().await {
-            Err(error) if error.is_transient() => client.back_off(error).await?,
-            result => return result,
-        }
-    }
 }
