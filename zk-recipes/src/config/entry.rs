@@ -12,6 +12,7 @@ use super::status_log::Condition;
 use crate::cache::tree::HasPath;
 use crate::cache::{CachedNode, Snapshot};
 use crate::error::{Error, Result};
+use crate::value::NodeVersion;
 
 /// What a config node holds.
 #[derive(Debug, Clone)]
@@ -200,9 +201,9 @@ impl<T> ConfigEntry<T> {
         self.node.as_ref().map(|node| &node.stat)
     }
 
-    /// The node's version, for [`ConfigWriter::write`](crate::ConfigWriter::write).
-    pub fn version(&self) -> Option<i32> {
-        self.stat().map(|stat| stat.version)
+    /// The node and its version, for [`ConfigWriter::write`](crate::ConfigWriter::write).
+    pub fn version(&self) -> Option<NodeVersion> {
+        self.stat().map(NodeVersion::from)
     }
 
     pub(super) fn why_unreadable(&self) -> Option<&Error> {
@@ -233,7 +234,7 @@ impl<T> fmt::Debug for ConfigEntry<T> {
         f.debug_struct("ConfigEntry")
             .field("path", &self.path)
             .field("status", &self.status)
-            .field("version", &self.version())
+            .field("version", &self.version().map(NodeVersion::number))
             .finish_non_exhaustive()
     }
 }

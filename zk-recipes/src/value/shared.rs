@@ -3,46 +3,20 @@
 use std::marker::PhantomData;
 
 use futures::stream::{BoxStream, StreamExt};
-use zk_client::{Bytes, Client, ErrorCode, ErrorKind, Op, RecipeExt, Stat};
+use zk_client::{Bytes, Client, ErrorCode, ErrorKind, RecipeExt, Stat};
 
-use super::number_bytes;
-use crate::receipt::commit_once;
-use crate::steps::{checked_path, ensure_node, ensure_parents, failure, is_refusal};
-use crate::{Cache, CachedNode, Result};
+use super::encoding::Stored;
+use super::update::{Outcome, update};
+use super::version::NodeVersion;
+use crate::cache::{Cache, Snapshot};
+use crate::error::Result;
+use crate::steps::{checked_path, failure};
 
-/// Bytes that every process keeps a live copy of.
+/// Bytes that every process keeps a live copy of. Its methods are those of [`Shared`].
 pub type SharedValue = Shared<Bytes>;
 
-/// A 32-bit number that every process keeps a live copy of.
+/// A 32-bit number that every process keeps a live copy of. Its methods are those of [`Shared`].
 pub type SharedCount = Shared<i32>;
-
-mod sealed {
-    pub trait Stored: Sized + Send + 'static {
-        fn encode(self) -> super::Bytes;
-        fn decode(node: &super::CachedNode) -> crate::Result<Self>;
-    }
-}
-use sealed::Stored;
-
-impl Stored for Bytes {
-    fn encode(self) -> Bytes {
-        self
-    }
-
-    fn decode(node: &CachedNode) -> Result<Self> {
-        Ok(node.data.clone())
-    }
-}
-
-impl Stored for i32 {
-    fn encode(self) -> Bytes {
-        Bytes::copy_from_slice(&self.to_be_bytes())
-    }
-
-    fn decode(node: &CachedNode) -> Result<Self> {
-        Ok(Self::from_be_bytes(number_bytes(node.path(), &node.data)?))
-    }
-}
 
 /// A value, with the write that it came from.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -54,10 +28,32 @@ pub struct VersionedValue<T> {
     pub stat: Stat,
 }
 
+impl<T> VersionedValue<T> {
+    /// The node and the version that the value was read from.
+    pub fn version(&self) -> NodeVersion {
+        NodeVersion::from(&self.stat)
+    }
+}
+
 /// A [`SharedValue`] or [`SharedCount`]. Clones share one copy; dropping the last removes the watch.
 ///
 /// A write is applied once even if its reply is lost, and shows in [`get`](Self::get) when it returns, unless the
 /// copy has gone [stale](Self::is_stale).
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let server = zk_testserver::TestServer::start().await?;
+/// # let client = zk_client::Client::connect(server.connect_string()).await?;
+/// let workers = zk_recipes::SharedCount::start(&client, "/limits/workers", 4).await?;
+/// let seen = workers.versioned()?;
+/// assert!(workers.try_set(&seen, seen.value + 1).await?);
+/// assert_eq!(workers.get()?, 5); // from memory
+/// # Ok(()) }
+/// ```
+///
+/// # Errors
+/// A write fails if the server refuses it or the client's deadline for a call passes. It was then not applied,
+/// unless [the outcome is unknown](crate::Error::is_outcome_unknown).
 #[derive(Debug, Clone)]
 pub struct Shared<T> {
     client: Client,
@@ -66,13 +62,24 @@ pub struct Shared<T> {
 }
 
 impl<T: Stored> Shared<T> {
-    /// Creates the node with `seed` unless it exists, and loads it.
+    /// Creates the node with `seed` unless it exists, and loads it. Fails if the node cannot be created or read.
     ///
     /// # Cancel safety
     /// If the future is dropped, the node may still be created. The watch is removed.
     pub async fn start(client: &Client, path: impl AsRef<str>, seed: impl Into<T>) -> Result<Self> {
         let path = checked_path("shared value", path.as_ref())?;
-        ensure_node(&client.as_one_call(), &path, seed.into().encode()).await?;
+        let seed = seed.into().encode();
+        let call = client.as_one_call();
+        // Most starts find the node, and write nothing.
+        while call.check_exists().for_path(&path).await?.is_none() {
+            match update(&call, "create", &path, |node| Ok(node.is_none().then(|| seed.clone()))).await {
+                Ok(_) => break,
+                Err(error) => match error.client_error() {
+                    Some(doubt) if doubt.is_outcome_unknown() => call.back_off(doubt.clone()).await?,
+                    _ => return Err(error),
+                },
+            }
+        }
         let cache = Cache::builder(client, &path).single_node().start().await?;
         Ok(Self { client: client.clone(), cache, value: PhantomData })
     }
@@ -87,20 +94,22 @@ impl<T: Stored> Shared<T> {
         read(self.cache.root(), &self.cache.snapshot())
     }
 
-    /// See [`Cache::is_stale`].
+    /// Whether changes may be going unnoticed; see [`Cache::is_stale`].
     pub fn is_stale(&self) -> bool {
         self.cache.is_stale()
     }
 
     /// What [`get`](Self::get) gives now, and then after each change. A slow reader skips to the latest.
     pub fn subscribe(&self) -> BoxStream<'static, Result<T>> {
-        let (path, mut told) = (self.cache.root().to_owned(), None);
-        let news = self.cache.snapshots().filter_map(move |snapshot| {
-            let is_news =
-                told.replace(snapshot.clone()).is_none_or(|told| !snapshot.changes_since(&told).is_empty());
-            std::future::ready(is_news.then(|| Ok(read(&path, &snapshot)?.value)))
+        let path = self.cache.root().to_owned();
+        let mut last: Option<Snapshot> = None;
+        let values = self.cache.snapshots().filter_map(move |snapshot| {
+            let has_changed = last.as_ref().is_none_or(|last| !snapshot.changes_since(last).is_empty());
+            let value = has_changed.then(|| Ok(read(&path, &snapshot)?.value));
+            last = Some(snapshot);
+            std::future::ready(value)
         });
-        news.boxed()
+        values.boxed()
     }
 
     /// Writes the value, whatever the node holds, and creates the node if it was deleted.
@@ -108,54 +117,43 @@ impl<T: Stored> Shared<T> {
     /// # Cancel safety
     /// If the future is dropped, the value is written once or not at all.
     pub async fn set(&self, value: impl Into<T>) -> Result<()> {
-        let (client, path, data) = (self.client.as_one_call(), self.cache.root(), value.into().encode());
-        loop {
-            let mut result = commit_once(&client, path, &[Op::set_data(path, data.clone())]).await;
-            if result.as_ref().is_err_and(|error| is_refusal(error, ErrorCode::NoNode)) {
-                ensure_parents(&client, path).await?;
-                result = commit_once(&client, path, &[Op::create(path, data.clone())]).await;
-            }
-            match result {
-                Ok(()) => break,
-                Err(error) if matches!(error.code(), Some(ErrorCode::NoNode | ErrorCode::NodeExists)) => {}
-                Err(error) => return Err(error.into()),
-            }
-        }
+        let client = self.client.as_one_call();
+        let data = value.into().encode();
+        update(&client, "set", self.cache.root(), |_| Ok(Some(data.clone()))).await?;
         self.catch_up(&client).await;
         Ok(())
     }
 
-    /// Writes the value unless the node has changed since `previous`, and returns whether it did.
+    /// Writes the value unless the node has changed since `previous`, and returns whether it did. A node that was
+    /// deleted and created again has changed, whatever its version.
     ///
     /// # Cancel safety
     /// If the future is dropped, the value is written once or not at all.
+    #[doc(alias = "trySetValue", alias = "trySetCount")]
     pub async fn try_set(&self, previous: &VersionedValue<T>, value: impl Into<T>) -> Result<bool> {
-        let (client, path) = (self.client.as_one_call(), self.cache.root());
-        let write = [Op::set_data(path, value.into().encode()).with_version(previous.stat.version)];
-        // Versions start over with a new node, so they cannot tell it from the old one.
-        let current = client.check_exists().for_path(path).await?;
-        let is_written = current.is_some_and(|stat| stat.czxid == previous.stat.czxid)
-            && match commit_once(&client, path, &write).await {
-                Ok(()) => true,
-                Err(error) if matches!(error.code(), Some(ErrorCode::BadVersion | ErrorCode::NoNode)) => {
-                    false
-                }
-                Err(error) => return Err(error.into()),
-            };
+        let client = self.client.as_one_call();
+        let data = value.into().encode();
+        let expected = previous.version();
+        let outcome = update(&client, "try_set", self.cache.root(), |node| {
+            Ok(node.is_some_and(|node| expected.matches(&node.stat)).then(|| data.clone()))
+        });
+        let is_written = !matches!(outcome.await?, Outcome::Declined);
         self.catch_up(&client).await;
         Ok(is_written)
     }
 
-    /// A failure here says nothing about the write, and leaves the copy marked as stale.
+    /// Waits until the copy shows the write. A failure says nothing about the write, and leaves the copy stale.
     async fn catch_up(&self, client: &Client) {
         let _ = client.wait_for("sync", self.cache.root(), self.cache.sync()).await;
     }
 }
 
-fn read<T: Stored>(path: &str, snapshot: &crate::Snapshot) -> Result<VersionedValue<T>> {
+fn read<T: Stored>(path: &str, snapshot: &Snapshot) -> Result<VersionedValue<T>> {
     let Some(node) = snapshot.get(path) else {
-        let missing = || failure("get", path, ErrorKind::Refused(ErrorCode::NoNode));
-        return Err(snapshot.unreadable().next().map_or_else(missing, |(_, error)| error.clone()).into());
+        return Err(match snapshot.unreadable().next() {
+            Some((_, error)) => error.clone().into(),
+            None => failure("get", path, ErrorKind::Refused(ErrorCode::NoNode)).into(),
+        });
     };
-    Ok(VersionedValue { value: T::decode(node)?, stat: node.stat })
+    Ok(VersionedValue { value: T::decode(path, &node.data)?, stat: node.stat })
 }

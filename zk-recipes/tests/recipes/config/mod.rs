@@ -42,7 +42,10 @@ async fn missing_empty_and_bad_values_are_states_and_a_bad_one_keeps_the_last_go
     put(&writer, "/app/limit", "1O").await;
     let state = soon(config.changed()).await.unwrap();
     assert_eq!(state.error().unwrap().to_string(), r#"decode "/app/limit": invalid digit found in string"#);
-    assert_eq!((value(&config), state.version(), config.is_stale()), (Some(10), Some(2), false));
+    assert_eq!(
+        (value(&config), state.version().map(|version| version.number()), config.is_stale()),
+        (Some(10), Some(2), false)
+    );
 
     for blank in ["", "\u{feff} \r\n"] {
         put(&writer, "/app/limit", blank).await;

@@ -3,7 +3,7 @@ import java.nio.charset.StandardCharsets;
 import java.util.*;
 import java.util.concurrent.*;
 import org.apache.curator.framework.*;
-import org.apache.curator.framework.recipes.atomic.DistributedAtomicLong;
+import org.apache.curator.framework.recipes.atomic.*;
 import org.apache.curator.framework.recipes.barriers.*;
 import org.apache.curator.framework.recipes.nodes.*;
 import org.apache.curator.framework.recipes.queue.*;
@@ -40,6 +40,21 @@ public class Coordinator {
                 for (int i = 0; i < Integer.parseInt(argument); i++) {
                     if (!counter.increment().succeeded()) return "failed";
                 }
+            }
+            case "add-integer" -> {
+                return new DistributedAtomicInteger(client, path, new RetryNTimes(1000, 1))
+                        .add(Integer.parseInt(argument)).postValue();
+            }
+            case "swap" -> {
+                return text(new DistributedAtomicValue(client, path, new RetryNTimes(1000, 1))
+                        .trySet(bytes(argument)).preValue());
+            }
+            case "ids" -> {
+                CachedAtomicLong ids = new CachedAtomicLong(
+                        new DistributedAtomicLong(client, path, new RetryNTimes(1000, 1)), 5);
+                StringJoiner taken = new StringJoiner(",");
+                for (int i = 0; i < Integer.parseInt(argument); i++) taken.add(ids.next().postValue().toString());
+                return taken;
             }
             case "count" -> {
                 try (SharedCount count = new SharedCount(client, path, 0)) {

@@ -1,6 +1,10 @@
 use futures::future::join_all;
+use testkit::Traffic;
 use zk_client::{Acl, CreateMode, ErrorKind, Perms};
-use zk_recipes::{AtomicChange, DistributedAtomicLong, DistributedBarrier};
+use zk_recipes::{
+    AtomicChange, CachedAtomicLong, DistributedAtomicInteger, DistributedAtomicLong, DistributedAtomicValue,
+    DistributedBarrier,
+};
 
 use super::*;
 
@@ -128,4 +132,108 @@ async fn no_helper_node_is_left_where_the_acl_forbids_deleting() {
     }
     child.unwrap().set().await.unwrap();
     assert_eq!(children(&client, "/a").await, ["gate"]);
+}
+
+#[tokio::test]
+async fn an_integer_has_four_bytes_and_an_atomic_value_any() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    let small = DistributedAtomicInteger::new(&client, "/small").unwrap();
+    assert_eq!(small.add(258).await.unwrap(), AtomicChange { before: 0, after: 258 });
+    assert_eq!(data(&client, "/small").await.unwrap(), [0, 0, 1, 2][..]);
+    assert!(small.add(i32::MAX).await.unwrap_err().to_string().contains("overflow 32 bits"));
+
+    let phase = DistributedAtomicValue::new(&client, "/phase").unwrap();
+    assert_eq!(phase.get().await.unwrap(), "");
+    assert!(phase.initialize("a").await.unwrap() && !phase.initialize("b").await.unwrap());
+    assert!(
+        !phase.compare_and_set("b", "c").await.unwrap() && phase.compare_and_set("a", "c").await.unwrap()
+    );
+    let change = phase.update(|old| [old, &b"d"[..]].concat()).await.unwrap();
+    assert_eq!(change, AtomicChange { before: "c".into(), after: "cd".into() });
+    assert_eq!(phase.set("e").await.unwrap().before, "cd");
+    assert_eq!(phase.get().await.unwrap(), "e");
+}
+
+#[tokio::test]
+async fn ids_are_unique_across_handles_and_cost_one_write_a_block() {
+    let fixture = Fixture::start().await;
+    let (client, proxy) = fixture.proxied_client().await;
+    assert!(CachedAtomicLong::new(counter(&client), 0).is_err());
+    counter(&client).set(0).await.unwrap();
+    let handles = [counter(&client), counter(&client)].map(|hits| CachedAtomicLong::new(hits, 100).unwrap());
+    let lost = proxy.lose_reply(Match::set_data().nth(2));
+    let mut ids = Vec::new();
+    for handle in handles.iter().cycle().take(1000) {
+        ids.push(handle.next().await.unwrap());
+    }
+    ids.sort_unstable();
+    assert_eq!(ids, Vec::from_iter(1..=1000));
+    assert!(lost.has_fired());
+    assert_eq!(proxy.count(Match::set_data()), 10);
+}
+
+#[tokio::test(start_paused = true)]
+async fn busy_sessions_take_turns_and_each_increment_is_one_write() {
+    const EACH: usize = 3;
+    for sessions in [20, 200] {
+        let fixture = Fixture::in_memory().await;
+        let clients = join_all((0..sessions).map(|_| distant_client(&fixture))).await;
+        counter(&fixture.client().await).set(0).await.unwrap();
+        let began = tokio::time::Instant::now();
+        let tasks = clients.iter().map(|(client, _)| {
+            let hits = counter(client);
+            tokio::spawn(async move {
+                let mut last = hits.increment().await.unwrap().after;
+                for _ in 1..EACH {
+                    let next = hits.increment().await.unwrap().after;
+                    assert!(next - last <= sessions, "a rival had two turns between {last} and {next}");
+                    last = next;
+                }
+            })
+        });
+        futures::future::try_join_all(tasks).await.unwrap();
+        let increments = sessions as usize * EACH;
+        // One session alone needs two round trips for each, as Curator does.
+        assert!(began.elapsed() <= TRIP * (2 * increments as u32 + 10), "{:?}", began.elapsed());
+        let writes: usize = clients.iter().map(|(_, proxy)| proxy.count(Match::set_data())).sum();
+        assert_eq!(writes, increments);
+        let total =
+            |count: fn(Traffic) -> usize| clients.iter().map(|(_, proxy)| count(proxy.traffic())).sum();
+        let requests: usize = total(|traffic| traffic.requests_without_pings() as usize);
+        println!("{requests} for {increments}, {:?}", began.elapsed());
+        assert!(requests <= increments * 11, "{requests} requests for {increments}");
+        assert!(total(|traffic| traffic.notifications as usize) <= increments);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rival_that_stalls_delays_one_increment_and_no_more() {
+    let fixture = Fixture::in_memory().await;
+    let (client, _proxy) = distant_client(&fixture).await;
+    let (rival, proxy) = fixture.proxied_client().await;
+    counter(&client).set(0).await.unwrap();
+    let hold = proxy.hold_request(Match::set_data());
+    let stalled = tokio::spawn(async move { counter(&rival).increment().await });
+    hold.fired().await;
+    for limit in [Duration::from_millis(500), TRIP * 5] {
+        tokio::time::timeout(limit, counter(&client).increment()).await.unwrap().unwrap();
+    }
+    hold.release();
+    assert_eq!(stalled.await.unwrap().unwrap().after, 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_tasks_of_one_client_wait_in_memory() {
+    let fixture = Fixture::in_memory().await;
+    let (client, _proxy) = distant_client(&fixture).await;
+    counter(&client).set(0).await.unwrap();
+    let increments = join_all((0..100).map(async |_| counter(&client).increment().await.unwrap()));
+    let markers = async {
+        tokio::time::sleep(TRIP * 10).await;
+        fixture.ephemerals().await.len()
+    };
+    let markers = tokio::join!(increments, markers).1;
+    assert!((1..=5).contains(&markers), "{markers} markers");
+    assert_eq!(counter(&client).get().await.unwrap(), 100);
 }

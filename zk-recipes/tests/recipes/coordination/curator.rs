@@ -36,6 +36,7 @@ async fn every_recipe_is_shared_with_curator() {
     let java = &mut Java(program.spawn([&fixture.connect_string(), NAMESPACE]).unwrap());
     let client = &fixture.client().await;
     counters_and_values(client, java).await;
+    integers_bytes_and_ids(client, java).await;
     barrier(client, java).await;
     double_barrier(client, java).await;
     persistent_nodes(client, java).await;
@@ -57,6 +58,24 @@ async fn counters_and_values(client: &Client, java: &mut Java) {
     assert_eq!(java.ask("value /value grüß").await, "你好");
     eventually("Java's writes", async || count.get().unwrap() == 70_000 && value.get().unwrap() == "grüß")
         .await;
+}
+
+async fn integers_bytes_and_ids(client: &Client, java: &mut Java) {
+    let small = DistributedAtomicInteger::new(client, "/small").unwrap();
+    small.subtract(258).await.unwrap();
+    assert_eq!(java.ask("add-integer /small 70258").await, "70000");
+    assert_eq!(small.increment().await.unwrap().before, 70_000);
+
+    let phase = DistributedAtomicValue::new(client, "/atomic").unwrap();
+    phase.set("你好").await.unwrap();
+    assert_eq!(java.ask("swap /atomic grüß").await, "你好");
+    assert!(phase.compare_and_set("grüß", "").await.unwrap());
+
+    let ids = CachedAtomicLong::new(DistributedAtomicLong::new(client, "/ids").unwrap(), 4).unwrap();
+    let (theirs, ours) = join(java.ask("ids /ids 100"), try_join_all((0..100).map(|_| ids.next()))).await;
+    let mut all: Vec<i64> = theirs.split(',').map(|id| id.parse().unwrap()).chain(ours.unwrap()).collect();
+    all.sort_unstable();
+    assert_eq!(all, Vec::from_iter(1..=200));
 }
 
 async fn barrier(client: &Client, java: &mut Java) {

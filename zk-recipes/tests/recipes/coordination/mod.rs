@@ -1,6 +1,7 @@
 //! Barriers, counters, persistent nodes, groups, discovery and queues.
 
 mod barrier;
+mod conditional_writes;
 mod counter;
 #[cfg(feature = "discovery")]
 mod curator;
@@ -36,6 +37,21 @@ async fn distant_client(fixture: &Fixture) -> (Client, FaultProxy) {
     let (client, proxy) = fixture.proxied_client().await;
     proxy.delay(TRIP / 2);
     (client, proxy)
+}
+
+/// A client of one member of an in-memory cluster.
+async fn client_on(fixture: &Fixture, member: usize) -> Client {
+    let host = fixture.cluster().members()[member].connect_string();
+    fixture.client_with(|builder| builder.connect_string(host + fixture.chroot())).await
+}
+
+/// A client of the leader, one of a follower, and a function that lets the follower lag until its client writes or
+/// syncs.
+async fn current_and_lagging_clients(fixture: &Fixture) -> (Client, Client, impl Fn()) {
+    let leader = fixture.cluster().leader().unwrap().index();
+    let follower = (leader + 1) % fixture.cluster().members().len();
+    let lag = move || fixture.cluster().members()[follower].lag();
+    (client_on(fixture, leader).await, client_on(fixture, follower).await, lag)
 }
 
 async fn stat(client: &Client, path: &str) -> Option<Stat> {
