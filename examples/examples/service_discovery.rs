@@ -35,9 +35,13 @@ async fn main() -> Outcome {
     servers[0].0.update(|instance| instance.enabled = false).await?;
     assert_eq!(call_around(&provider).await?, ["b", "c"]);
 
-    println!("caller: two calls to b fail");
-    provider.note_error(servers[1].0.instance());
-    provider.note_error(servers[1].0.instance());
+    println!("caller: calls to b fail until it is ejected");
+    while provider.instances().len() > 1 {
+        let instance = provider.instance().ok_or("no instance")?;
+        if instance.id == "b" {
+            provider.note_error(&instance);
+        }
+    }
     assert_eq!(call_around(&provider).await?, ["c"]);
 
     println!("a: is back; c: its session ends");

@@ -1,30 +1,36 @@
-//! Membership of a group, with a live view of the others.
+//! Membership of a group, with a live view of the other members.
+//!
+//! Each [`GroupMember`] keeps an ephemeral node below the group's path, and a cache of all such nodes. Use it to
+//! know which replicas are running. To watch a group without joining, use a
+//! [`PathChildrenCache`](crate::PathChildrenCache). The nodes are those of Curator's `GroupMember`.
 
 use std::sync::Arc;
 
 use futures::stream::{BoxStream, StreamExt};
 use zk_client::{Client, IntoData};
 
+use crate::cache::{Cache, CacheEvent, CachedNode};
+use crate::error::Result;
+use crate::node::PersistentNode;
 use crate::steps::{checked_child, checked_path};
-use crate::{Cache, CacheEvent, CachedNode, PersistentNode, Result};
 
 /// A change among the members of a group, or the instances of a service.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum GroupEvent<T> {
-    /// It is there: from the start, or newly.
+    /// A member has joined, or was there when the subscription began.
     Joined(T),
-    /// Its data has changed.
+    /// A member's data has changed.
     Updated(T),
-    /// It has left, or lost its session.
+    /// A member has left, or lost its session.
     Left(T),
     /// Changes may go unreported from here on.
     Stale,
-    /// The events so far add up to the whole group: after those that were there, and after each `Stale`.
+    /// The events so far add up to the whole group. It follows the first members, and ends each `Stale`.
     InStep,
 }
 
-/// The events about those children of the cache's root that `view` makes something of.
+/// Turns the cache's events into a group's. A child of the root is a member if `view` returns something for it.
 pub(crate) fn events<T: Send + 'static>(
     cache: &Cache,
     view: impl Fn(Arc<CachedNode>) -> Option<T> + Send + 'static,
@@ -49,6 +55,16 @@ pub(crate) fn events<T: Send + 'static>(
 /// One member of a group. It joins again after an expiry. Dropping it leaves the group.
 ///
 /// A member is a node: its [name](CachedNode::name) is the id, and its data the payload.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let server = zk_testserver::TestServer::start().await?;
+/// # let client = zk_client::Client::connect(server.connect_string()).await?;
+/// let member = zk_recipes::GroupMember::join(&client, "/workers", "worker-7", "idle").await?;
+/// assert_eq!(member.members()[0].name(), "worker-7");
+/// member.leave().await?;
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 #[must_use = "dropping it leaves the group"]
 pub struct GroupMember {
@@ -58,7 +74,8 @@ pub struct GroupMember {
 
 impl GroupMember {
     /// Joins the group at `path`, and loads its members. If another session has this id, it waits as
-    /// [`PersistentNodeBuilder::start`](crate::PersistentNodeBuilder::start) does.
+    /// [`PersistentNodeBuilder::start`](crate::PersistentNodeBuilder::start) does. Fails if the id has a slash in
+    /// it, or if the node cannot be created or the group cannot be read.
     ///
     /// # Cancel safety
     /// Dropping the future leaves the group.
@@ -85,12 +102,12 @@ impl GroupMember {
         events(&self.cache, Some)
     }
 
-    /// See [`Cache::is_stale`].
+    /// Whether changes may be going unnoticed; see [`Cache::is_stale`].
     pub fn is_stale(&self) -> bool {
         self.cache.is_stale()
     }
 
-    /// Replaces this member's payload.
+    /// Replaces this member's payload. Fails as [`PersistentNode::set_data`] does.
     ///
     /// # Cancel safety
     /// Once polled, the write goes on in the background.
@@ -99,7 +116,7 @@ impl GroupMember {
         self.node.set_data(payload).await
     }
 
-    /// Leaves the group, and waits until the node is gone.
+    /// Leaves the group, and waits until the node is gone. Fails as [`PersistentNode::close`] does.
     ///
     /// # Cancel safety
     /// Leaving goes on in the background if the future is dropped or gives up.

@@ -3,10 +3,11 @@
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use zk_client::ErrorKind;
 
-use super::{ServiceInstance, ServiceType};
-use crate::{Error, Result};
+use super::coerce;
+use crate::error::{Error, Result};
 
 /// A template such as `{scheme}://{address}:{port}/api`. Make one with `parse`.
 ///
@@ -51,36 +52,32 @@ fn unpaired(template: &str) -> Error {
 }
 
 impl UriSpec {
-    /// Fills in the template. `variables` add to the instance's, and win over them. Nothing is escaped.
-    pub fn build(&self, instance: &ServiceInstance, variables: &[(&str, &str)]) -> String {
-        let text = |part: &Part| match variables.iter().find(|(name, _)| *name == part.value) {
-            _ if !part.variable => Some(part.value.clone()),
-            Some((_, value)) => Some((*value).to_owned()),
-            None => variable(instance, &part.value),
+    /// Joins the parts, and asks `lookup` for the value of each variable.
+    pub(super) fn fill(&self, lookup: impl Fn(&str) -> Option<String>) -> String {
+        let text = |part: &Part| match part.value.as_str() {
+            literal if !part.variable => Some(literal.to_owned()),
+            "[" => Some("{".to_owned()),
+            "]" => Some("}".to_owned()),
+            name => lookup(name),
         };
         self.parts.iter().filter_map(text).collect()
     }
-}
 
-fn variable(instance: &ServiceInstance, name: &str) -> Option<String> {
-    let text = match name {
-        "[" => "{",
-        "]" => "}",
-        "scheme" if instance.ssl_port.is_some() => "https",
-        "scheme" => "http",
-        "name" => &instance.name,
-        "id" => &instance.id,
-        "address" => instance.address.as_ref()?,
-        "port" => &instance.port?.to_string(),
-        "ssl-port" => &instance.ssl_port?.to_string(),
-        "registration-time-utc" => &instance.registration_time_utc.to_string(),
-        "service-type" => match instance.service_type {
-            ServiceType::Dynamic => "dynamic",
-            ServiceType::DynamicSequential => "dynamic_sequential",
-            ServiceType::Static => "static",
-            ServiceType::Permanent => "permanent",
-        },
-        _ => return None,
-    };
-    Some(text.to_owned())
+    /// Reads the list of parts that Curator stores, or the text of a template, which Curator reads too.
+    pub(super) fn from_json(mut json: Value) -> Result<Option<Self>, String> {
+        let stored = match &mut json {
+            Value::Null => return Ok(None),
+            Value::String(template) => {
+                return template.parse().map(Some).map_err(|_| "has braces that do not pair up".into());
+            }
+            Value::Object(members) => members.remove("parts").unwrap_or_default(),
+            _ => return Err("is neither an object nor text".into()),
+        };
+        let mut parts = Vec::new();
+        for part in stored.as_array().into_iter().flatten() {
+            let value = coerce::text(part["value"].clone())?.unwrap_or_default();
+            parts.push(Part { value, variable: coerce::boolean(&part["variable"])? });
+        }
+        Ok(Some(Self { parts }))
+    }
 }

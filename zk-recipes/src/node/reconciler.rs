@@ -1,243 +1,208 @@
-//! The task behind a persistent node: it looks, repairs, and waits for the next change.
+//! The task behind a persistent node. It reads the node, creates or writes it if need be, and waits for a change.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use tokio::sync::watch;
 use zk_client::{
-    Bytes, Client, CreateMode, ErrorCode, ErrorKind, Result, SessionId, Status, Watch, WatchEvent,
+    Client, CreateMode, Error, ErrorCode, ErrorKind, RecipeExt, Result, SessionId, Status, Watch, WatchEvent,
 };
 
-use crate::steps::{DeleteGuard, PAUSE_AFTER_FAILURE, failure, tolerate};
+use super::state::{DesiredData, DesiredState, Report, Settings};
+use crate::steps::{DeleteGuard, PAUSE_AFTER_FAILURE, ensure_parents, failure, is_refusal, tolerate};
+use crate::telemetry::warn_limited;
 
-/// The pause after a refusal, which only an operator can end.
-const REST_AFTER_REFUSAL: Duration = Duration::from_secs(5);
+/// The pause after a refusal, which only an operator can end. It doubles, since each refused write is a transaction.
+const FIRST_PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(5);
+const LONGEST_PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(60);
 
-#[derive(Debug)]
-pub(super) struct Plan {
-    pub(super) path: String,
-    pub(super) mode: CreateMode,
-    pub(super) is_protected: bool,
-    pub(super) keep_on_drop: bool,
-}
-
-#[derive(Clone)]
-pub(super) struct Wanted {
-    revision: u64,
-    pub(super) data: Bytes,
-}
-
-/// What came of the last look: the node's path, or why it is not as wanted. `None` while that is open.
-#[derive(Default)]
-pub(super) struct Report {
-    pub(super) revision: u64,
-    pub(super) outcome: Option<Result<String>>,
-}
-
-/// What the handle and the task share.
-pub(super) struct Board {
-    pub(super) wanted: watch::Sender<Wanted>,
-    claim: Mutex<Option<Claim>>,
-    keep_on_drop: Arc<AtomicBool>,
-}
-
-impl Board {
-    pub(super) fn want(&self, data: Bytes) -> u64 {
-        let mut revision = 0;
-        self.wanted.send_modify(|wanted| {
-            revision = wanted.revision + 1;
-            *wanted = Wanted { revision, data };
-        });
-        revision
-    }
-
-    pub(super) fn delete_on_drop(&self) {
-        self.keep_on_drop.store(false, Ordering::Relaxed);
-    }
-
-    pub(super) fn take_claim(&self) -> Option<Claim> {
-        self.claim.lock().take()
-    }
-
-    fn replace_claim(&self, claim: Option<Claim>) {
-        if let Some(mut old) = std::mem::replace(&mut *self.claim.lock(), claim) {
-            old.forget();
-        }
-    }
-}
-
-/// A node that is ours or may be about to be. Dropping it deletes the node, unless that is to be kept.
-pub(super) struct Claim {
-    guard: Option<DeleteGuard>,
-    keep_on_drop: Arc<AtomicBool>,
-}
-
-impl Claim {
-    fn forget(&mut self) {
-        if let Some(guard) = self.guard.take() {
-            guard.forget();
-        }
-    }
-
-    pub(super) async fn delete(mut self, client: &Client) -> Result<()> {
-        let Some(guard) = self.guard.take() else { return Ok(()) };
-        guard.delete(client).await
-    }
-}
-
-impl Drop for Claim {
-    fn drop(&mut self) {
-        if self.keep_on_drop.load(Ordering::Relaxed) {
-            self.forget();
-        }
-    }
-}
-
-pub(super) struct Keeper {
+pub(super) struct Reconciler {
     client: Client,
-    plan: Plan,
-    board: Arc<Board>,
+    settings: Settings,
+    state: Arc<DesiredState>,
     reports: watch::Sender<Report>,
-    /// The node's path, once its prefix and counter are settled.
-    name: Option<String>,
-    /// The `czxid` of the node that was last given our data, and that data's revision.
-    written: Option<(i64, u64)>,
+    /// The node's path, once its prefix and sequence number are settled.
+    path: Option<String>,
+    written: Option<Written>,
 }
 
-impl Keeper {
+/// The node that was last given our data, and the revision of that data.
+#[derive(Clone, Copy, PartialEq)]
+struct Written {
+    czxid: i64,
+    revision: u64,
+}
+
+impl Reconciler {
     pub(super) fn new(
         client: Client,
-        plan: Plan,
-        data: Bytes,
-    ) -> (Self, Arc<Board>, watch::Receiver<Report>) {
-        let board = Arc::new(Board {
-            wanted: watch::Sender::new(Wanted { revision: 0, data }),
-            claim: Mutex::default(),
-            keep_on_drop: Arc::new(plan.keep_on_drop.into()),
-        });
-        let name = (!plan.is_protected && !plan.mode.is_sequential()).then(|| plan.path.clone());
-        let (reports, reader) = watch::channel(Report::default());
-        (Self { client, plan, board: board.clone(), reports, name, written: None }, board, reader)
+        settings: Settings,
+        state: Arc<DesiredState>,
+        reports: watch::Sender<Report>,
+    ) -> Self {
+        let has_fixed_name = !settings.is_protected && !settings.mode.is_sequential();
+        let path = has_fixed_name.then(|| settings.path.clone());
+        Self { client, settings, state, reports, path, written: None }
     }
 
+    /// Runs until the client closes.
     pub(super) async fn run(mut self) {
-        let mut changes = self.board.wanted.subscribe();
+        let mut changes = self.state.data.subscribe();
+        let mut pause_after_refusal = FIRST_PAUSE_AFTER_REFUSAL;
         loop {
-            let wanted = changes.borrow_and_update().clone();
-            let (outcome, watch) = match self.repair(&wanted).await {
+            let desired = changes.borrow_and_update().clone();
+            let (outcome, watch) = match self.reconcile(&desired).await {
                 Err(error) if *error.kind() == ErrorKind::SessionLost => continue,
                 Err(error) => (Err(error), None),
                 Ok((outcome, watch)) => (outcome, Some(watch)),
             };
             let error = outcome.as_ref().err().cloned();
-            self.reports.send_replace(Report { revision: wanted.revision, outcome: Some(outcome) });
-            match &error {
+            self.reports.send_replace(Report { revision: desired.revision, outcome: Some(outcome) });
+            let mut pause = PAUSE_AFTER_FAILURE;
+            match error {
                 Some(error) if error.is_closed() => return,
-                Some(error) => tracing::warn!(%error, "a persistent node is not in place; trying on"),
-                None => {}
+                Some(error) => {
+                    if !error.is_transient() {
+                        pause = pause_after_refusal;
+                        pause_after_refusal = (pause * 2).min(LONGEST_PAUSE_AFTER_REFUSAL);
+                    }
+                    warn_limited!(&self.client, "a persistent node is not in place; retrying", %error);
+                }
+                None => pause_after_refusal = FIRST_PAUSE_AFTER_REFUSAL,
             }
             tokio::select! {
                 biased;
                 _ = changes.changed() => {}
-                () = self.next_occasion(watch, error.is_some_and(|error| error.is_transient())) => {}
+                () = self.wait_for_change(watch, pause) => {}
             }
         }
     }
 
-    async fn next_occasion(&self, watch: Option<Watch>, was_outage: bool) {
+    /// Waits for the watch, or for `pause` if there is none, and then for a connection.
+    async fn wait_for_change(&self, watch: Option<Watch>, pause: Duration) {
         match watch {
             Some(watch) => {
                 if !matches!(watch.await, WatchEvent::DataChanged(_)) {
                     self.reports.send_modify(|report| report.outcome = None);
                 }
             }
-            None => {
-                tokio::time::sleep(if was_outage { PAUSE_AFTER_FAILURE } else { REST_AFTER_REFUSAL }).await
-            }
+            None => self.client.sleep(pause).await,
         }
         self.client.wait_for_status(Status::is_connected).await;
     }
 
-    /// Goes on until the node is as wanted, or somebody else's is in the way, and returns a watch on it.
-    async fn repair(&mut self, wanted: &Wanted) -> Result<(Result<String>, Watch)> {
+    /// Goes on until the node is as desired, or somebody else's is in the way, and returns a watch on it.
+    async fn reconcile(&mut self, desired: &DesiredData) -> Result<(Result<String>, Watch)> {
         let session = self.client.wait_connected().await?;
         let client = self.client.in_session(session);
-        let owner = self.plan.mode.is_ephemeral().then_some(session);
+        let owner = self.settings.mode.is_ephemeral().then_some(session);
+        // A server that lags can show data that has been replaced, or a node that is now another session's. So
+        // unless the node is known to have had our data, a read counts only if it follows a sync.
+        let mut must_sync = self.written.is_some_and(|written| written.revision != desired.revision);
         loop {
-            let Some(path) = self.name.clone() else {
-                let create = client.create().creating_parent_containers_if_needed().with_protection();
-                let node =
-                    create.with_mode(self.plan.mode).for_path(&self.plan.path, wanted.data.clone()).await?;
-                self.board.replace_claim(Some(self.claim(&node.path, owner)));
-                (self.name, self.written) = (Some(node.path), Some((node.stat.czxid, wanted.revision)));
+            let Some(path) = self.path.clone() else {
+                self.create_protected(&client, owner, desired).await?;
                 continue;
             };
+            let is_synced = std::mem::take(&mut must_sync);
+            if is_synced {
+                client.sync().for_path(&path).await?;
+            }
             let read = client.get_data().watched().for_path(&path).await;
             let Some((node, watch)) = tolerate(read, ErrorCode::NoNode)? else {
-                self.create(&client, &path, owner, wanted).await?;
+                self.create(&client, &path, owner, desired).await?;
                 continue;
             };
+            let current = Written { czxid: node.stat.czxid, revision: desired.revision };
+            let has_had_our_data = self.written == Some(current);
             if node.stat.ephemeral_owner != owner.unwrap_or(0) {
-                self.board.replace_claim(None);
+                self.state.set_owned(None);
                 return Ok((Err(failure("create", &path, ErrorKind::Refused(ErrorCode::NodeExists))), watch));
             }
-            let state = Some((node.stat.czxid, wanted.revision));
-            if self.written == state || node.data == wanted.data {
+            if has_had_our_data || (is_synced && node.data == desired.data) {
                 // Only now: a node that we could not take over is not ours to delete.
-                self.board.replace_claim(Some(self.claim(&path, owner)));
-                self.written = state;
+                self.state.set_owned(Some(self.guard(&path, owner)));
+                self.written = Some(current);
                 return Ok((Ok(path), watch));
             }
             drop(watch);
+            if !is_synced {
+                must_sync = true;
+                continue;
+            }
             let write =
-                client.set_data().with_version(node.stat.version).for_path(&path, wanted.data.clone());
+                client.set_data().with_version(node.stat.version).for_path(&path, desired.data.clone());
             match write.await {
-                Ok(_) => self.written = state,
-                Err(error) if calls_for_another_look(&error) => {}
+                Ok(stat) if stat.czxid == current.czxid => self.written = Some(current),
+                Ok(_) => {
+                    warn_limited!(&client, "a node was replaced just before its data was written", ?path);
+                }
+                Err(error) if calls_for_another_read(&error) => must_sync = true,
                 Err(error) => return Err(error),
             }
         }
     }
 
+    /// Creates the node for the first time, under a unique name, or else its missing parents.
+    async fn create_protected(
+        &mut self,
+        client: &Client,
+        owner: Option<SessionId>,
+        desired: &DesiredData,
+    ) -> Result<()> {
+        let create = client.create().with_protection().with_mode(self.settings.mode);
+        match create.for_path(&self.settings.path, desired.data.clone()).await {
+            Ok(node) => {
+                self.state.set_owned(Some(self.guard(&node.path, owner)));
+                self.written = Some(Written { czxid: node.stat.czxid, revision: desired.revision });
+                self.path = Some(node.path);
+                Ok(())
+            }
+            Err(error) if is_refusal(&error, ErrorCode::NoNode) => {
+                // A sequential node's own name may be empty.
+                ensure_parents(client, &format!("{}0", self.settings.path)).await
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Creates the node at exactly `path`, or else its missing parents.
     async fn create(
         &mut self,
         client: &Client,
         path: &str,
         owner: Option<SessionId>,
-        wanted: &Wanted,
+        desired: &DesiredData,
     ) -> Result<()> {
-        let mode = match self.plan.mode {
+        let mode = match self.settings.mode {
             CreateMode::EphemeralSequential => CreateMode::Ephemeral,
             CreateMode::PersistentSequential => CreateMode::Persistent,
             CreateMode::PersistentSequentialWithTtl(ttl) => CreateMode::PersistentWithTtl(ttl),
             mode => mode,
         };
-        // The handle can delete before the create is sent, so the task holds a claim of its own meanwhile.
-        self.board.replace_claim(Some(self.claim(path, owner)));
-        let mut under_way = self.claim(path, owner);
-        let create = client.create().creating_parent_containers_if_needed().with_mode(mode);
-        let result = create.for_path(path, wanted.data.clone()).await;
+        // The handle can delete before the create is sent, so the task holds a guard of its own meanwhile.
+        self.state.set_owned(Some(self.guard(path, owner)));
+        let mut under_way = self.state.own(self.guard(path, owner));
+        let result = client.create().with_mode(mode).for_path(path, desired.data.clone()).await;
         under_way.forget();
-        let may_exist = result.as_ref().err().is_none_or(zk_client::Error::is_outcome_unknown);
-        self.board.replace_claim(may_exist.then(|| self.claim(path, owner)));
+        let may_exist = result.as_ref().err().is_none_or(Error::is_outcome_unknown);
+        self.state.set_owned(may_exist.then(|| self.guard(path, owner)));
         match result {
-            Ok(node) => self.written = Some((node.stat.czxid, wanted.revision)),
-            Err(error) if calls_for_another_look(&error) && error.code() != Some(ErrorCode::NoNode) => {}
+            Ok(node) => self.written = Some(Written { czxid: node.stat.czxid, revision: desired.revision }),
+            Err(error) if is_refusal(&error, ErrorCode::NoNode) => ensure_parents(client, path).await?,
+            Err(error) if calls_for_another_read(&error) => {}
             Err(error) => return Err(error),
         }
         Ok(())
     }
 
-    fn claim(&self, path: &str, owner: Option<SessionId>) -> Claim {
-        let guard = Some(DeleteGuard::new(&self.client, path, owner));
-        Claim { guard, keep_on_drop: self.board.keep_on_drop.clone() }
+    fn guard(&self, path: &str, owner: Option<SessionId>) -> DeleteGuard {
+        DeleteGuard::new(&self.client, path, owner)
     }
 }
 
-/// A rival was faster, or the reply was lost.
-fn calls_for_another_look(error: &zk_client::Error) -> bool {
+/// Whether a rival was faster, or the reply was lost.
+fn calls_for_another_read(error: &Error) -> bool {
     use ErrorCode::{BadVersion, NoNode, NodeExists};
     matches!(error.kind(), ErrorKind::Refused(NoNode | NodeExists | BadVersion) | ErrorKind::ConnectionLoss)
 }

@@ -38,7 +38,7 @@ impl DeleteGuard {
     fn request(&self, client: &Client) -> DeleteBuilder {
         match self.owner {
             Some(owner) => client.delete().owned_by(owner),
-            None => client.delete().guaranteed(),
+            None => client.delete().if_persistent(),
         }
     }
 }

@@ -72,3 +72,37 @@ async fn a_cancelled_join_leaves_nothing() {
     let call = async || join(&client, "a").await.leave().await.unwrap();
     cancel_everywhere(call, async || assert_no_leaks(&fixture, &client).await).await;
 }
+
+#[tokio::test]
+async fn a_cancelled_join_leaves_no_parent_that_is_never_swept() {
+    let fixture = Fixture::start().await;
+    let (client, proxy) = fixture.proxied_client().await;
+    let hold = proxy.hold_reply(Match::create().path(fixture.server_path("/workers")));
+    tokio::select! {
+        _ = join(&client, "a") => panic!("the join did not wait for its parent"),
+        _ = hold.fired() => {}
+    }
+    hold.release();
+    client.sync().for_path("/").await.unwrap();
+    eventually("the sweep", async || stat(&client, "/workers").await.is_none()).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_join_costs_each_member_the_same_whatever_the_size_of_the_group() {
+    for size in [5, 50] {
+        let fixture = Fixture::in_memory().await;
+        let mut members = Vec::new();
+        for id in 0..size {
+            members.push(join(&fixture.client().await, &id.to_string()).await);
+        }
+        let client = fixture.client().await;
+        tokio::time::sleep(A_MOMENT).await;
+        fixture.cluster().reset_request_counts();
+        let _newcomer = join(&client, "new").await;
+        tokio::time::sleep(A_MOMENT).await;
+        assert!(members.iter().all(|member| member.members().len() == size + 1));
+        let traffic = fixture.cluster().traffic();
+        assert!(traffic.requests_without_pings() as usize <= 2 * size + 15, "{size}: {traffic:?}");
+        assert!(traffic.notifications as usize <= size && traffic.transactions <= 2, "{size}: {traffic:?}");
+    }
+}

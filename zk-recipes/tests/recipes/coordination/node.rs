@@ -1,4 +1,4 @@
-use zk_client::{Acl, CreateMode, ErrorCode, Perms};
+use zk_client::{Acl, CreateMode, ErrorCode, Op, Perms};
 use zk_recipes::{PersistentNode, PersistentNodeBuilder, PersistentTtlNode};
 
 use super::*;
@@ -189,4 +189,66 @@ async fn a_start_that_cannot_take_a_node_over_does_not_delete_it() {
     assert_eq!(error.code(), Some(ErrorCode::NoAuth));
     client.close().await;
     assert_eq!(data(&fixture.client().await, PATH).await.unwrap(), "theirs");
+}
+
+#[tokio::test(start_paused = true)]
+async fn set_data_writes_even_if_a_lagging_server_shows_that_data() {
+    let fixture = Fixture::in_memory_cluster(3).await;
+    let (rival, client, lag) = current_and_lagging_clients(&fixture).await;
+    let node = builder(&client).start().await.unwrap();
+    lag();
+    write(&rival, PATH, b"theirs").await;
+    node.set_data("first").await.unwrap();
+    assert_eq!(data(&rival, PATH).await.unwrap(), "first");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_handle_spares_an_ephemeral_node_that_has_taken_its_place_unnoticed() {
+    for mode in [CreateMode::Persistent, CreateMode::Ephemeral] {
+        let fixture = Fixture::in_memory_cluster(3).await;
+        let (rival, client, lag) = current_and_lagging_clients(&fixture).await;
+        let node = builder(&client).with_mode(mode).start().await.unwrap();
+        lag();
+        let theirs = Op::create(PATH, "theirs").with_mode(CreateMode::Ephemeral);
+        rival.transaction().delete(PATH).op(theirs).commit().await.unwrap();
+        drop(node);
+        client.close().await;
+        assert_eq!(data(&rival, PATH).await.as_deref(), Some(&b"theirs"[..]), "{mode:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_ttl_node_does_not_keep_its_predecessors_time_to_live() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    let start = async |path, ttl| PersistentTtlNode::start(&client, path, ttl, "").await.unwrap();
+    drop(start(PATH, A_MOMENT * 9).await);
+    let successor = start(PATH, Duration::from_secs(600)).await;
+    let created = stat(&client, PATH).await.unwrap().czxid;
+    drop(successor);
+    // Once a later node with a longer time to live has gone, the predecessor's has run out too.
+    drop(start("/hosts/b", A_MOMENT * 12).await);
+    eventually("the other node's end", async || stat(&client, "/hosts/b").await.is_none()).await;
+    assert_eq!(stat(&client, PATH).await.map(|stat| stat.czxid), Some(created));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_ttl_node_outlives_a_visitor_with_a_shorter_time_to_live() {
+    let fixture = Fixture::in_memory().await;
+    let client = fixture.client().await;
+    let start =
+        async |seconds| PersistentTtlNode::start(&client, PATH, Duration::from_secs(seconds), "").await;
+    drop(start(1).await.unwrap());
+    let _node = start(600).await.unwrap();
+    let created = stat(&client, PATH).await.unwrap().czxid;
+    drop(start(1).await.unwrap());
+    tokio::time::sleep(Duration::from_secs(60)).await;
+    assert_eq!(stat(&client, PATH).await.unwrap().czxid, created);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_ttl_node_on_a_stock_server_names_the_setting() {
+    let fixture = Fixture::in_memory_with(1, &[testkit::Setting::NoTtlNodes]).await;
+    let error = PersistentTtlNode::start(&fixture.client().await, PATH, A_MOMENT, "").await.unwrap_err();
+    assert!(error.to_string().contains("zookeeper.extendedTypesEnabled"), "{error}");
 }
