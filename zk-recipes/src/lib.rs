@@ -10,7 +10,9 @@ pub mod election;
 pub mod group;
 pub mod lock;
 pub mod node;
+pub mod partition;
 pub mod queue;
+pub mod schedule;
 pub mod value;
 
 mod error;
@@ -38,6 +40,10 @@ pub use lock::*;
 #[doc(no_inline)]
 pub use node::*;
 #[doc(no_inline)]
+pub use partition::*;
+#[doc(no_inline)]
 pub use queue::*;
+#[doc(no_inline)]
+pub use schedule::*;
 #[doc(no_inline)]
 pub use value::*;

@@ -40,11 +40,13 @@ mod read_write;
 mod reentry;
 mod section;
 mod semaphore;
+mod task_runner;
 
 pub use crate::lock_lost::{LockLost, SectionEnd, SectionOutput};
 pub use guard::LockGuard;
 pub use handle::{Acquire, Lock};
 pub use keyed::KeyedMutex;
+pub(crate) use keyed::{node_name, sha256_hex};
 pub use lease::{FencingToken, Lease, lock_kind};
 pub use multi::{InterProcessMultiLock, MultiLockBuilder};
 pub use mutex::InterProcessMutex;
@@ -54,6 +56,7 @@ pub(crate) use queue::Role;
 pub use read_write::InterProcessReadWriteLock;
 pub use reentry::Owner;
 pub use semaphore::{InterProcessSemaphore, InterProcessSemaphoreMutex};
+pub(crate) use task_runner::{TaskEnd, TaskRunner};
 
 /// Lets a named lock be used as the [`Lock`] inside it.
 macro_rules! deref_to {

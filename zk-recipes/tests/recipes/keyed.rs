@@ -47,7 +47,7 @@ async fn keys_cost_the_same_at_ten_times_their_number_and_leave_no_node() {
         try_join_all((0..count).map(section)).await.unwrap();
         let requests = proxy.traffic().requests;
         println!("{count} keys: {requests} requests");
-        assert!(requests <= 5 * count + 10, "{requests} requests for {count} keys");
+        assert!(requests <= 4 * count + 10, "{requests} requests for {count} keys");
         let is_empty = async || client.get_children().for_path("/keys").await.unwrap().is_empty();
         eventually("the keys' nodes are gone", is_empty).await;
     }

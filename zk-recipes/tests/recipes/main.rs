@@ -6,4 +6,8 @@ mod coordination;
 mod election;
 mod keyed;
 mod lock;
+mod partition;
+mod schedule;
 mod sections;
+#[cfg(feature = "metrics")]
+mod telemetry;
