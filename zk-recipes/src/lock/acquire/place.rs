@@ -45,13 +45,13 @@ pub(super) async fn waiter_slot<'a>(
     round: &Round<'_>,
     is_exclusive: bool,
 ) -> Step<Option<WaiterSlot<'a>>> {
-    if let Some(slot) = queue.try_waiter_slot() {
+    if let Some(slot) = queue.waiter_slots.try_take() {
         return Ok(Some(slot));
     }
     match round.mode {
         WaitMode::Wait | WaitMode::Forever => {
             round.begin_waiting();
-            Ok(queue.waiter_slot().await)
+            Ok(Some(queue.waiter_slots.take().await))
         }
         WaitMode::Try if !is_exclusive => Ok(None),
         WaitMode::Try | WaitMode::Probe => Err(Retry::Busy),

@@ -5,16 +5,13 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, SemaphorePermit};
 use zk_client::{RecipeExt, SessionId};
 
 use super::cleanup::InUse;
 use super::directory::Directory;
 use super::planner::{self, EnqueueFacts, EnqueuePlan};
+use super::waiter_slots::WaiterSlots;
 use super::watcher::{Inbox, QueueWatcher};
-
-/// The right of one waiter to have a node. It is given back when the waiter gets the lock or leaves.
-pub(crate) type WaiterSlot<'a> = SemaphorePermit<'a>;
 
 /// There is one for each client.
 #[derive(Debug, Default)]
@@ -30,7 +27,7 @@ pub(crate) struct LocalQueue {
     server_path: Arc<str>,
     pub(super) in_use: InUse,
     pub(super) contenders: AtomicUsize,
-    waiter_slots: Semaphore,
+    pub(crate) waiter_slots: WaiterSlots,
     watcher: Mutex<Option<(Incarnation, Inbox)>>,
 }
 
@@ -66,7 +63,7 @@ impl LocalQueue {
             server_path: directory.server_path.clone(),
             in_use: InUse::new(directory),
             contenders: AtomicUsize::new(0),
-            waiter_slots: Semaphore::new(planner::MAX_WAITERS_WITH_NODES),
+            waiter_slots: WaiterSlots::new(),
             watcher: Mutex::default(),
         });
         *known = Arc::downgrade(&queue);
@@ -76,16 +73,6 @@ impl LocalQueue {
     /// How many nodes this client has in the directory, or is creating.
     pub(crate) fn contender_count(&self) -> usize {
         self.contenders.load(Ordering::Relaxed)
-    }
-
-    /// Takes a slot, if one is free and nobody waits for it.
-    pub(crate) fn try_waiter_slot(&self) -> Option<WaiterSlot<'_>> {
-        self.waiter_slots.try_acquire().ok()
-    }
-
-    /// Waits in memory, first come first served, for a slot. The result is never `None`: nothing closes the slots.
-    pub(crate) async fn waiter_slot(&self) -> Option<WaiterSlot<'_>> {
-        self.waiter_slots.acquire().await.ok()
     }
 
     /// Plans the arrival of one more contender, and records that the directory is used.

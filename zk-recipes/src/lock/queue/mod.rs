@@ -13,6 +13,7 @@
 //! | `contender` | owns one node from before its creation until its deletion |
 //! | `local_queue` | what a client's contenders in one directory share: the watcher, and the bound on waiters |
 //! | `watcher` | the task that owns the watches and the clock, and feeds `state` |
+//! | `waiter_slots` | the bound on waiters with nodes, and the queue in memory behind it |
 //! | `cleanup` | removes the directories of locks that are no longer used |
 //! | `planner` | every choice that affects only cost, never who gets the lock |
 //! | `state` | decides who gets the lock: events in, actions out |
@@ -32,12 +33,14 @@ mod planner;
 mod state;
 #[cfg(test)]
 mod tests;
+mod waiter_slots;
 mod watcher;
 
 pub(super) use contender::Contender;
 pub(super) use directory::{Directory, DirectoryId};
 pub(super) use enqueue::{Enqueue, Listing, enqueue};
-pub(super) use local_queue::{LocalQueue, WaiterSlot};
+pub(super) use local_queue::LocalQueue;
+pub(super) use waiter_slots::WaiterSlot;
 pub(crate) use names::Role;
 pub(super) use names::{
     LEASE_MARKER, SequenceNode, lease_limit, lease_marker, leases_wanted, revoke_request,

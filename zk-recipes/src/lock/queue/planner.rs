@@ -12,6 +12,10 @@ use super::state::{Event, QueueState};
 /// How many waiters of one client have a node in one queue. Further ones wait in memory.
 pub(super) const MAX_WAITERS_WITH_NODES: usize = 128;
 
+/// Waiters in memory get their nodes this many at a time. Their nodes then follow each other in the queue, so the
+/// lock passes among them with no reads.
+pub(super) const WAITERS_PER_REFILL: usize = 64;
+
 /// How long a holder that did not wait goes without a watch on its node. A shorter hold never sets one, and its
 /// release finds out whether the node was still there.
 pub(super) const WATCH_DELAY: Duration = Duration::from_millis(200);
@@ -126,7 +130,7 @@ impl Planner {
             Event::Listed(listing) | Event::WaiterJoined { listing: Some(listing), .. } => {
                 self.last_listing_length = listing.len();
             }
-            Event::Deleted(node) if state.contains(node) => self.moved_for = state.first_waiter().cloned(),
+            Event::Deleted(node) if state.contains(node) => self.moved_for = state.waiters().next().cloned(),
             _ => {}
         }
     }
@@ -139,7 +143,7 @@ impl Planner {
         has_missed_nothing: bool,
         now: Instant,
     ) -> Option<ReadPlan> {
-        let mut plan = match state.first_waiter() {
+        let mut plan = match state.waiters().next() {
             Some(first) => self.plan_for(first, state, has_missed_nothing),
             None => ReadPlan::default(),
         };
@@ -182,9 +186,11 @@ impl Planner {
         let needs_listing = |node: &SequenceNode| {
             node.is_placeholder() || (node.role == Role::Writer && first.role.is_exclusive())
         };
+        // If the next waiter is going to need a listing, this one can share it.
+        let is_listing_due = state.waiters().nth(1).is_some_and(|next| !state.is_covered(next));
         if probes.len() == 1 {
             ReadPlan { watches, ..ReadPlan::default() }
-        } else if probes.len() > affordable || probes.iter().any(needs_listing) {
+        } else if is_listing_due || probes.len() > affordable || probes.iter().any(needs_listing) {
             listing
         } else {
             ReadPlan { probes, ..ReadPlan::default() }
@@ -196,6 +202,6 @@ impl Planner {
 /// transaction for each heartbeat. Any other waiter would have to get a lease when its turn comes.
 pub(super) fn keeps_lease(state: &QueueState) -> bool {
     state
-        .first_waiter()
+        .waiters().next()
         .is_some_and(|first| state.is_covered(first) && state.nodes_ahead(first).nth(NEAR_FRONT).is_none())
 }

@@ -260,8 +260,9 @@ impl QueueState {
 
 /// # Questions
 impl QueueState {
-    pub(super) fn first_waiter(&self) -> Option<&SequenceNode> {
-        self.waiters.first()
+    /// The members that wait, in the order of the queue.
+    pub(super) fn waiters(&self) -> impl Iterator<Item = &SequenceNode> {
+        self.waiters.iter()
     }
 
     pub(super) fn contains(&self, node: &SequenceNode) -> bool {

@@ -9,9 +9,10 @@ use parking_lot::Mutex;
 use testkit::{Fixture, eventually, soon};
 use tokio::runtime::{Builder, Runtime};
 use tokio::time::sleep;
+use zk_client::RecipeExt;
 use zk_recipes::{InterProcessMutex, LockLost};
 
-use super::{Waiter, mutex, take};
+use super::{A_WHILE, Waiter, mutex, take};
 
 const SESSION: Duration = Duration::from_secs(3);
 const WORKERS: usize = 2;
@@ -135,13 +136,17 @@ async fn a_blocked_log_subscriber_costs_no_lock_and_losses_are_logged_when_they_
     let deleting = std::thread::spawn(|| futures::executor::block_on(delete));
     assert_eq!(soon(doomed.lost()).await, LockLost::NodeDeleted);
     eventually("the subscriber blocks", async || log.has_blocked.load(Ordering::SeqCst)).await;
+    // So are the failed calls of recipes' background tasks, of which there are more than threads to run them.
+    for _ in 0..8 {
+        client.spawn_background(client.get_data().for_path("/missing"));
+    }
+    client.sync().for_path("/").await.unwrap();
+    sleep(A_WHILE).await;
     proxy.cut();
     sleep(SESSION * 3 / 2).await;
-    let was_kept = kept.ensure_held();
-    let status = client.status();
+    let (was_kept, status) = (kept.ensure_held(), client.status());
     log.is_stuck.store(false, Ordering::SeqCst);
-    sleep(SESSION).await;
-    assert!(was_kept.is_ok(), "{was_kept:?} {status:?} {}", log.text.lock());
+    assert!(was_kept.is_ok(), "{was_kept:?} with {status:?}");
     deleting.join().unwrap().unwrap();
 
     // Nobody asks this guard or drops it, and its loss is logged all the same.
