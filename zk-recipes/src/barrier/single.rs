@@ -6,7 +6,7 @@ use zk_client::{Client, ErrorCode, ErrorKind, Op, RecipeExt, WatchEvent, ZkPath,
 
 use crate::error::Result;
 use crate::receipt::commit_once;
-use crate::steps::{checked_path, ensure_parents, is_refusal, patient, tolerate};
+use crate::steps::{checked_path, ensure_parents, failure, is_refusal, patient, tolerate};
 
 /// A barrier that holds back all who wait on it until somebody removes it.
 ///
@@ -45,7 +45,9 @@ impl DistributedBarrier {
     ///
     /// # Errors
     /// Fails if the server refuses the node, or if an outage outlasts the client's deadline or retries. The barrier
-    /// was then not set, unless [the outcome is unknown](crate::Error::is_outcome_unknown).
+    /// was then not set, unless [the outcome is unknown](crate::Error::is_outcome_unknown). It fails with
+    /// [`InvalidData`](ErrorKind::InvalidData) if the path is the parent of another recipe's nodes, because the server
+    /// may remove such a node by itself.
     ///
     /// # Cancel safety
     /// If the future is dropped, the barrier may still go up.
@@ -59,8 +61,29 @@ impl DistributedBarrier {
                 Err(error) if is_refusal(&error, ErrorCode::NoNode) => {
                     ensure_parents(&client, &self.path).await?;
                 }
-                result => return Ok(tolerate(result, ErrorCode::NodeExists).map(drop)?),
+                Err(error) if is_refusal(&error, ErrorCode::NodeExists) => {
+                    if self.stays_up(&client).await? {
+                        return Ok(());
+                    }
+                }
+                result => return Ok(result?),
             }
+        }
+    }
+
+    /// Checks a node that `set` has found. Returns `false` if it has gone since.
+    ///
+    /// Recipes create missing parents as containers with no data, which the server removes after their last child.
+    /// A stat does not show a container, so every node without data that has had children is refused.
+    async fn stays_up(&self, client: &Client) -> zk_client::Result<bool> {
+        match client.check_exists().for_path(&self.path).await {
+            Ok(Some(stat)) if stat.data_length == 0 && stat.cversion != 0 => {
+                let problem = "the node is the parent of other nodes, and may be removed with the last of them; \
+                               give the barrier a path of its own";
+                Err(failure("set", &self.path, ErrorKind::InvalidData(problem.into())))
+            }
+            Err(error) if is_refusal(&error, ErrorCode::NoAuth) => Ok(true),
+            stat => Ok(stat?.is_some()),
         }
     }
 

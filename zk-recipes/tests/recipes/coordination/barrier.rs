@@ -123,3 +123,25 @@ async fn a_cancelled_set_leaves_no_container_that_is_never_swept() {
     };
     cancel_everywhere(async || gate.set().await.unwrap(), check).await;
 }
+
+#[tokio::test]
+async fn a_container_that_the_server_will_sweep_is_not_taken_for_the_barrier() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    barrier(&client).set().await.unwrap();
+    let refused = DistributedBarrier::new(&client, "/gates").unwrap().set().await.unwrap_err();
+    assert!(refused.to_string().contains("a path of its own") && !refused.is_transient(), "{refused}");
+    // A node that an operator has created is a barrier.
+    write(&client, "/manual", b"").await;
+    DistributedBarrier::new(&client, "/manual").unwrap().set().await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_barrier_needs_no_ephemeral_nodes() {
+    let fixture = Fixture::in_memory_with(1, &[testkit::Setting::LocalSessionsWithoutUpgrading]).await;
+    let gate = barrier(&fixture.client().await);
+    gate.set().await.unwrap();
+    assert!(gate.is_set().await.unwrap());
+    gate.remove().await.unwrap();
+    soon(gate.wait()).await.unwrap();
+}
