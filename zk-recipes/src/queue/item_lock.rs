@@ -120,7 +120,15 @@ struct LockNodes {
 }
 
 impl LockNodes {
-    /// Deletes the mark and then the lock, because the mark would keep the next holder from deleting the item.
+    fn forget(self) {
+        if let Some(mark) = self.mark {
+            mark.forget();
+        }
+        self.lock.forget();
+    }
+
+    /// Deletes each node if it is ours. The mark goes first, because it would keep the next holder from deleting
+    /// the item.
     async fn delete(self, client: &Client) -> Result<()> {
         if let Some(mark) = self.mark
             && let Err(error) = mark.delete(client).await
@@ -158,9 +166,8 @@ impl ItemLock {
 
     /// Lets go of a lock that is known not to be ours, or not to exist.
     pub(super) fn forget(mut self) {
-        self.forget_mark();
         if let Some(nodes) = self.nodes.take() {
-            nodes.lock.forget();
+            nodes.forget();
         }
     }
 
@@ -176,7 +183,18 @@ impl ItemLock {
     fn start_release(&mut self) -> Option<JoinHandle<Result<()>>> {
         let nodes = self.nodes.take()?;
         let client = self.locker.client.clone();
+        // A mark that exists shows that the lock was created with it, so both can go without being read first.
+        let delete_both = self.mark.as_ref().map(|mark| {
+            let transaction = client.in_session(self.session).transaction().batched();
+            transaction.delete(mark).delete(self.locker.layout.lock_path(&self.name))
+        });
         let release = self.locker.releases.track_future(async move {
+            if let Some(transaction) = delete_both
+                && transaction.commit().await.is_ok()
+            {
+                nodes.forget();
+                return Ok(());
+            }
             let result = nodes.delete(&client).await;
             if let Err(error) = result.clone()
                 && !error.is_closed()

@@ -1,8 +1,9 @@
 //! What queues cost the servers, in requests, transactions and bytes.
 
-use futures::future::join_all;
+use futures::future::{join_all, try_join_all};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
+use zk_recipes::Delivery;
 
 use super::queue::{consumer_of, queue, take};
 use super::*;
@@ -118,6 +119,36 @@ async fn an_idle_consumer_writes_nothing_and_keeps_to_the_recheck_budget() {
     assert!(consumer.take_timeout(Duration::from_secs(60) * MINUTES).await.unwrap().is_none());
     let traffic = proxy.traffic();
     assert!(traffic.transactions == 0 && traffic.bytes() < 2000 * u64::from(MINUTES), "{traffic:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn puts_takes_and_acknowledgements_that_wait_side_by_side_share_transactions() {
+    for count in [100, 1000] {
+        let fixture = Fixture::in_memory().await;
+        let (client, proxy) = distant_client(&fixture).await;
+        let mut consumer = consumer_of(&client, &[]).await;
+        let producer = queue(&client);
+        let assert_shared = async |what: &str| {
+            sleep(A_MOMENT * 10).await;
+            let traffic = proxy.traffic();
+            println!("{count} {what}: {traffic:?}");
+            assert!(traffic.transactions <= count / 10, "{count} {what}: {traffic:?}");
+            proxy.clear_log();
+        };
+        proxy.clear_log();
+        try_join_all((0..count).map(|_| producer.put("a"))).await.unwrap();
+        assert!(proxy.traffic().requests <= count / 5, "{:?}", proxy.traffic());
+        assert_shared("puts").await;
+        let batch = consumer.take_up_to(count as usize).await.unwrap();
+        assert_shared("takes").await;
+        drop(batch);
+        assert_shared("releases").await;
+        let batch = consumer.take_up_to(count as usize).await.unwrap();
+        assert_eq!(batch.len() as u64, count);
+        assert_shared("takes").await;
+        assert!(join_all(batch.into_iter().map(Delivery::ack)).await.iter().all(Result::is_ok));
+        assert_shared("acknowledgements").await;
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,7 +1,7 @@
 //! Queues on servers that refuse some of their nodes, or hide them.
 
 use testkit::{SESSION_TIMEOUT, Setting};
-use zk_client::{Acl, CreateMode, ErrorCode, Perms};
+use zk_client::{Acl, CreateMode, ErrorCode, ErrorKind, Perms};
 use zk_recipes::DistributedQueue;
 
 use super::queue::{consumer_of, drain, queue, take};
@@ -133,4 +133,32 @@ async fn a_producer_needs_no_permission_to_read() {
     queue(&client).put("a").await.unwrap();
     client.set_acl().for_path("/jobs", [Acl::anyone(Perms::ALL)]).await.unwrap();
     assert_eq!(drain(&mut consumer_of(&client, &[]).await).await, "a");
+}
+
+#[tokio::test]
+async fn a_take_that_the_budget_of_ephemeral_nodes_refuses_loses_no_item() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client_with(|builder| builder.max_ephemeral_bytes(2000)).await;
+    let items: Vec<_> = (0..100).map(|number| format!("{number} ")).collect();
+    queue(&client).put_all(&items).await.unwrap();
+    let mut consumer = consumer_of(&client, &[]).await;
+    let mut held = soon(consumer.take_up_to(100)).await.unwrap();
+    let refused = loop {
+        match soon(consumer.take()).await {
+            Ok(delivery) => held.push(delivery),
+            Err(error) => break error,
+        }
+    };
+    assert!(matches!(refused.kind(), Some(ErrorKind::TooManyEphemerals { .. })), "{refused}");
+    assert!(held.len() < 100);
+    queue(&client).put("last").await.unwrap();
+
+    let mut consumed = String::new();
+    for delivery in held {
+        consumed += str::from_utf8(delivery.item()).unwrap();
+        delivery.ack().await.unwrap();
+    }
+    assert_eq!(consumed + &drain(&mut consumer).await, items.concat() + "last");
+    drop(consumer);
+    assert_no_leaks(&fixture, &client).await;
 }
