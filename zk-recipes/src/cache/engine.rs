@@ -7,9 +7,9 @@ use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::time::Instant;
 use zk_client::{
-    Client, ConnectionState, ContactKeeper, Error, ErrorCode, ErrorKind, RecipeExt, Result, RetryPolicy,
+    Client, ConnectionState, ContactKeeper, Error, ErrorCode, ErrorKind, LeaseEnd, RecipeExt, Result,
+    RetryPolicy,
 };
 
 use super::dirty_paths::DirtyPaths;
@@ -64,15 +64,15 @@ fn has_lost_contact(freshness: &Result<Freshness>) -> bool {
     freshness.as_ref().is_ok_and(|freshness| !freshness.contact.is_valid())
 }
 
-async fn contact_lost(freshness: &Result<Freshness>) {
-    match freshness {
-        Ok(freshness) => freshness.contact.ended().await,
-        Err(_) => pending().await,
+/// Waits for the contact to end, and returns why it has.
+async fn contact_lost(freshness: &Result<Freshness>, root: &str) -> Error {
+    let Ok(freshness) = freshness else { return pending().await };
+    let cause = match freshness.contact.ended().await {
+        LeaseEnd::Closed => ErrorKind::Closed,
+        LeaseEnd::SessionLost => ErrorKind::NotConnected("the session has ended".into()),
+        _ => ErrorKind::NotConnected("the ensemble has not answered in time".into()),
     };
-}
-
-fn no_contact(root: &str) -> Error {
-    Error::new("cache", Some(root), ErrorKind::NotConnected("the ensemble has not answered in time".into()))
+    Error::new("cache", Some(root), cause)
 }
 
 fn too_slow(root: &str) -> Error {
@@ -177,12 +177,12 @@ impl Engine {
                     biased;
                     Ok(()) = self.sync_requests.changed() => break,
                     () = self.rechecks.due(&self.reader.content) => break,
-                    () = contact_lost(&freshness) => break,
+                    _ = contact_lost(&freshness, &self.selection.root) => break,
                     received = dirty.receive() => received?,
                 }
             }
             if has_lost_contact(&freshness) {
-                self.publisher.mark_stale(no_contact(&self.selection.root));
+                self.publisher.mark_stale(contact_lost(&freshness, &self.selection.root).await);
                 freshness = self.await_freshness(dirty).await?;
             }
         }
@@ -199,12 +199,12 @@ impl Engine {
     ) -> Result<()> {
         let root = &self.selection.root;
         let reads_every_node = !matches!(round, Round::Changes(..));
-        let late_at: Instant = self.client.now() + self.client.session_timeout() / 2;
+        let late_at = self.client.now() + self.client.session_timeout() / 2;
         // Neither cause loses an event, so the round goes on. On a slow link it might never end otherwise.
         let watchdog = async {
             self.publisher.mark_stale(tokio::select! {
                 biased;
-                () = contact_lost(freshness) => no_contact(root),
+                cause = contact_lost(freshness, root) => cause,
                 () = self.client.sleep_until(late_at) => too_slow(root),
             });
             pending().await
@@ -215,7 +215,7 @@ impl Engine {
             never = watchdog => return never,
         }
         let freshness = if has_lost_contact(freshness) {
-            Err(no_contact(root))
+            Err(contact_lost(freshness, root).await)
         } else if !dirty.is_empty() && self.client.now() >= late_at {
             Err(too_slow(root))
         } else {
