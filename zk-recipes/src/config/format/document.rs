@@ -48,6 +48,7 @@ pub(super) enum ScalarType {
 
 impl Document {
     /// Makes a document of a format that nests its tables.
+    #[cfg(any(feature = "json", feature = "toml", feature = "yaml"))]
     pub(super) fn nested(root: Item) -> Self {
         Self { root, is_flat: false }
     }
