@@ -22,7 +22,6 @@ pub(crate) fn may_be_container(stat: &Stat) -> bool {
 }
 
 /// Whether a child with this name was created by a write to its parent, and is none of the user's data.
-#[allow(dead_code)]
 pub(crate) fn is_helper_name(name: &str) -> bool {
     name == KEEP || marker::sequence_number(name).is_some()
 }

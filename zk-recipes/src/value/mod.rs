@@ -28,7 +28,6 @@ mod version;
 pub use atomic_number::{DistributedAtomicInteger, DistributedAtomicLong, DistributedAtomicNumber};
 pub use atomic_value::{AtomicChange, DistributedAtomicValue};
 pub use cached::CachedAtomicLong;
-#[allow(unused_imports)]
 pub(crate) use container::is_helper_name;
 pub(crate) use container::may_be_container;
 pub(crate) use encoding::number_bytes;

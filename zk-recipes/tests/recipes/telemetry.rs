@@ -9,18 +9,18 @@ use tokio::time::sleep;
 use zk_recipes::{KeyedMutex, Partitioner, ScheduledJob};
 
 /// The recipes' series. A snapshot resets the recorder, so the values are added up here.
-struct Series {
+pub(crate) struct Series {
     snapshotter: Snapshotter,
     totals: BTreeMap<String, f64>,
 }
 
 impl Series {
-    fn of(recorder: &DebuggingRecorder) -> Self {
+    pub(crate) fn of(recorder: &DebuggingRecorder) -> Self {
         Self { snapshotter: recorder.snapshotter(), totals: BTreeMap::new() }
     }
 
     /// Each series as `name value-of-label`, with its value. That of a histogram is its number of samples.
-    fn read(&mut self) -> &BTreeMap<String, f64> {
+    pub(crate) fn read(&mut self) -> &BTreeMap<String, f64> {
         for (key, _, _, value) in self.snapshotter.snapshot().into_vec() {
             let Some(name) = key.key().name().strip_prefix("zk_recipes_") else { continue };
             let labels: String = key.key().labels().map(|label| format!(" {}", label.value())).collect();
