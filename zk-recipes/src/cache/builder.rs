@@ -36,7 +36,13 @@ impl Cache {
     /// Starts to configure a cache of the subtree at `root`.
     pub fn builder(client: &Client, root: impl AsRef<str>) -> CacheBuilder {
         let root = root.as_ref().to_owned();
-        let selection = Selection { root, max_depth: usize::MAX, names_only: false, filter: None };
+        let selection = Selection {
+            root,
+            max_depth: usize::MAX,
+            names_only: false,
+            counts_deeper_children: true,
+            filter: None,
+        };
         CacheBuilder { client: client.clone(), selection, recheck_interval: None }
     }
 }
@@ -70,6 +76,13 @@ impl CacheBuilder {
     /// Keeps paths and stats, but no data.
     pub fn names_only(mut self) -> Self {
         self.selection.names_only = true;
+        self
+    }
+
+    /// Does not read a node again for children that lie beyond the depth. Its stat then lags in the fields about
+    /// children. That spares a config's subscribers the reads for a writer's helper nodes.
+    pub(crate) fn ignoring_deeper_children(mut self) -> Self {
+        self.selection.counts_deeper_children = false;
         self
     }
 

@@ -41,7 +41,7 @@ impl DirtyPaths {
     }
 
     fn note_children_changed(&mut self, parent: &str) {
-        if !self.paths.contains_key(parent) && self.selection.is_within_depth(parent) {
+        if !self.paths.contains_key(parent) && self.selection.follows_children_of(parent) {
             self.paths.insert(parent.to_owned(), Reason::ChildrenChanged);
         }
     }

@@ -41,8 +41,7 @@ mod streams;
 pub(crate) mod tree;
 mod views;
 
-#[allow(unused_imports, reason = "for recipes that recheck without a cache")]
-pub(crate) use budget::{Payment, REQUEST_COST, RecheckBudget};
+pub(crate) use budget::{REQUEST_COST, RecheckBudget};
 pub use builder::CacheBuilder;
 pub use event::CacheEvent;
 pub use handle::Cache;

@@ -12,6 +12,8 @@ pub(super) struct Selection {
     pub(super) root: String,
     pub(super) max_depth: usize,
     pub(super) names_only: bool,
+    /// Whether a node at the greatest depth is read again when a child comes or goes, to update its stat.
+    pub(super) counts_deeper_children: bool,
     /// The user's code, which may block. The methods that call it say so.
     pub(super) filter: Option<Arc<Filter>>,
 }
@@ -30,6 +32,11 @@ impl Selection {
     /// Whether the children of `path` are within the depth.
     pub(super) fn descends_into(&self, path: &str) -> bool {
         self.depth(path).is_some_and(|depth| depth < self.max_depth)
+    }
+
+    /// Whether `parent` has to be read when one of its children comes or goes.
+    pub(super) fn follows_children_of(&self, parent: &str) -> bool {
+        if self.counts_deeper_children { self.is_within_depth(parent) } else { self.descends_into(parent) }
     }
 
     /// Calls the filter for `path` alone.

@@ -12,7 +12,7 @@ use super::status_log::Condition;
 use crate::cache::tree::HasPath;
 use crate::cache::{CachedNode, Snapshot};
 use crate::error::{Error, Result};
-use crate::value::NodeVersion;
+use crate::value::{NodeVersion, is_helper_name};
 
 /// What a config node holds.
 #[derive(Debug, Clone)]
@@ -47,6 +47,11 @@ pub(super) fn invalid_data(operation: &'static str, path: &str, cause: &Cause) -
         if character.is_control() { text.extend(character.escape_default()) } else { text.push(character) }
     }
     zk_client::Error::new(operation, Some(path), ErrorKind::InvalidData(text)).into()
+}
+
+/// Whether the node at `path` was created by a write to its parent, and so holds no setting.
+pub(super) fn is_helper(path: &str) -> bool {
+    is_helper_name(path::split(path).1)
 }
 
 pub(super) fn empty(path: &str) -> Error {
@@ -201,7 +206,7 @@ impl<T> ConfigEntry<T> {
         self.node.as_ref().map(|node| &node.stat)
     }
 
-    /// The node and its version, for [`ConfigWriter::write`](crate::ConfigWriter::write).
+    /// Returns the node's identity and version, for [`ConfigWriter::write`](crate::ConfigWriter::write).
     pub fn version(&self) -> Option<NodeVersion> {
         self.stat().map(NodeVersion::from)
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use zk_client::{Client, path};
 
 use super::decoding::{Decoder, State};
-use super::entry::{ConfigEntry, ConfigStatus};
+use super::entry::{ConfigEntry, ConfigStatus, is_helper};
 use super::format::Decode;
 use super::status_log::{Condition, StatusLog};
 use super::subscription::{ConfigStream, Subscription, subscription_methods};
@@ -49,7 +49,7 @@ impl<T: Send + Sync + 'static> ConfigFolder<T> {
     /// # Cancel safety
     /// Dropping the future removes the watch.
     pub async fn subscribe(client: &Client, path: impl AsRef<str>, format: impl Decode<T>) -> Result<Self> {
-        let cache = Cache::builder(client, path).direct_children().start().await?;
+        let cache = Cache::builder(client, path).direct_children().ignoring_deeper_children().start().await?;
         let path: Arc<str> = cache.root().into();
         let state = FolderState {
             path: path.clone(),
@@ -91,7 +91,7 @@ impl<T: 'static, F: Decode<T>> FolderDecoder<T, F> {
     /// Returns the children to decode again.
     fn changed_children(&self, snapshot: &Snapshot) -> BTreeSet<String> {
         let mut paths = snapshot.paths_changed_since(&self.decoded);
-        paths.remove(&*self.state.path);
+        paths.retain(|path| *path != *self.state.path && !is_helper(path));
         if self.state.parent_error.is_some() {
             // Any child can have been deleted while the parent was unreadable.
             paths.extend(self.state.entries().map(|entry| entry.path().to_owned()));

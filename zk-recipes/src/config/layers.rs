@@ -73,7 +73,7 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Config<T> {
         let mut starts = Vec::new();
         let mut layers = Vec::new();
         for path in &paths {
-            starts.push(Cache::builder(client, path).single_node().start());
+            starts.push(Cache::builder(client, path).single_node().ignoring_deeper_children().start());
             layers.push(Layer {
                 node: FollowedNode::new(path),
                 in_use: None,

@@ -48,7 +48,7 @@ impl<T: Send + Sync + 'static> Config<T> {
     /// # Cancel safety
     /// Dropping the future removes the watch.
     pub async fn subscribe(client: &Client, path: impl AsRef<str>, format: impl Decode<T>) -> Result<Self> {
-        let cache = Cache::builder(client, path).single_node().start().await?;
+        let cache = Cache::builder(client, path).single_node().ignoring_deeper_children().start().await?;
         let path = cache.root().to_owned();
         let decoder = NodeDecoder { format, node: FollowedNode::new(&path), log: StatusLog::new(client) };
         Subscription::start(client, &path, vec![cache], decoder).await.map(Self)

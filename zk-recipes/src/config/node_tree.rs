@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use zk_client::{Client, path};
 
 use super::decoding::Decoder;
-use super::entry::{ConfigEntry, ConfigStatus, Invalid, run_decoder};
+use super::entry::{ConfigEntry, ConfigStatus, Invalid, is_helper, run_decoder};
 use super::format::binding::bind;
 use super::format::document::Document;
 use super::format::error::FormatError;
@@ -63,18 +63,25 @@ struct TreeDecoder<T> {
     log: StatusLog,
 }
 
+/// Whether the node has children that are keys, or parents of keys.
+fn has_keys_below(snapshot: &Snapshot, path: &str) -> bool {
+    snapshot.children(path).any(|child| !is_helper(child.path()))
+}
+
 /// Fills a `T` from the nodes below `root`.
 fn decode_tree<T: DeserializeOwned>(snapshot: &Snapshot, root: &str) -> Result<T, Invalid> {
     let mut pairs = Vec::new();
-    for node in snapshot.iter() {
-        let Some(below) = path::relative_to(node.path(), root).filter(|below| *below != "/") else {
-            continue;
-        };
+    for node in snapshot.iter().filter(|node| node.path() != root && !is_helper(node.path())) {
         // An empty parent is no key, but an empty leaf is one with empty text.
-        if !node.data.is_empty() || node.stat.num_children == 0 {
-            let text = run_decoder(|| Ok(to_text(&node.data)?)).map_err(|failure| failure.at(node.path()))?;
-            pairs.push((below.trim_start_matches('/').replace('/', "."), text, None));
+        if node.data.is_empty() && has_keys_below(snapshot, node.path()) {
+            continue;
         }
+        let key = path::relative_to(node.path(), root)
+            .unwrap_or_default()
+            .trim_start_matches('/')
+            .replace('/', ".");
+        let text = run_decoder(|| Ok(to_text(&node.data)?)).map_err(|failure| failure.at(node.path()))?;
+        pairs.push((key, text, None));
     }
     let value = run_decoder(|| Ok(bind(&[Some(&Document::flat(pairs)?)]).map_err(FormatError::from)?));
     value.map_err(|failure| failure.at(root))
@@ -82,18 +89,18 @@ fn decode_tree<T: DeserializeOwned>(snapshot: &Snapshot, root: &str) -> Result<T
 
 impl<T: DeserializeOwned + Send + Sync + 'static> TreeDecoder<T> {
     fn read(&self, snapshot: &Snapshot) -> (Option<Arc<T>>, ConfigStatus) {
+        let root = self.entry.path();
         let last_good = self.entry.value().cloned();
         // A key that cannot be read may override a default, so the others do not make a value without it.
-        if let Some((_, error)) = snapshot.unreadable().next() {
+        if let Some((_, error)) = snapshot.unreadable().find(|(path, _)| !is_helper(path)) {
             return (last_good, ConfigStatus::Unreadable(error.clone().into()));
         }
-        match snapshot.len() {
-            0 => (None, ConfigStatus::Missing),
-            1 => (None, ConfigStatus::Empty),
-            _ => match decode_tree(snapshot, self.entry.path()) {
-                Ok(value) => (Some(Arc::new(value)), ConfigStatus::Valid),
-                Err(invalid) => (last_good, ConfigStatus::Invalid(invalid.error)),
-            },
+        if !has_keys_below(snapshot, root) {
+            return (None, if snapshot.is_empty() { ConfigStatus::Missing } else { ConfigStatus::Empty });
+        }
+        match decode_tree(snapshot, root) {
+            Ok(value) => (Some(Arc::new(value)), ConfigStatus::Valid),
+            Err(invalid) => (last_good, ConfigStatus::Invalid(invalid.error)),
         }
     }
 }
@@ -103,7 +110,7 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Decoder for TreeDecoder<T> {
 
     fn update(&mut self, snapshots: &[Snapshot]) -> bool {
         let older = std::mem::replace(&mut self.decoded, snapshots[0].clone());
-        if self.decoded.paths_changed_since(&older).is_empty() {
+        if self.decoded.paths_changed_since(&older).iter().all(|path| is_helper(path)) {
             return false;
         }
         let (value, status) = self.read(&self.decoded);
