@@ -7,6 +7,7 @@ mod formats;
 mod layers;
 #[cfg(feature = "serde")]
 mod node_tree;
+mod telemetry;
 
 use futures::StreamExt;
 use testkit::{Fixture, eventually, soon};
@@ -268,4 +269,50 @@ async fn sync_fails_and_the_value_is_stale_once_an_acl_hides_a_write() {
     folder.sync().await.unwrap();
     assert!(!config.is_stale() && !folder.is_stale());
     assert_eq!((value(&config), values(&folder.current())), (Some(2), vec![("a", 2)]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_way_to_subscribe_and_sync_can_be_spawned() {
+    let fixture = Fixture::in_memory().await;
+    let client = fixture.client().await;
+    let task = tokio::spawn(async move {
+        Config::<u32>::subscribe(&client, "/c", Text).await?.sync().await?;
+        ConfigFolder::<u32>::subscribe(&client, "/c", Text).await?.sync().await?;
+        #[cfg(feature = "yaml")]
+        {
+            Config::<u32>::subscribe_layers(&client, ["/a", "/b"], format::Yaml).await?.sync().await?;
+            Config::<u32>::subscribe_tree(&client, "/c").await?.sync().await?;
+        }
+        zk_recipes::TreeCache::start(&client, "/c").await?.refresh().await
+    });
+    task.await.unwrap().unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_writers_helper_nodes_are_no_settings_and_cost_subscribers_no_read() {
+    let fixture = Fixture::in_memory().await;
+    let (writer, (client, proxy)) = (fixture.client().await, fixture.proxied_client().await);
+    put(&writer, "/limits/a", "1").await;
+    let config = Config::<u32>::subscribe(&client, "/limits/a", Text).await.unwrap();
+    let folder = ConfigFolder::<u32>::subscribe(&client, "/limits", Text).await.unwrap();
+    proxy.clear_log();
+    put(&writer, "/limits/a/_keep", "").await;
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    assert_eq!(proxy.count(testkit::Match::get_data()), 0);
+
+    put(&writer, "/limits/_keep", "").await;
+    ConfigWriter::new(&writer, "/limits/a", Text)
+        .unwrap()
+        .update(|limit: &mut u32| *limit += 1)
+        .await
+        .unwrap();
+    config.sync().await.unwrap();
+    folder.sync().await.unwrap();
+    assert_eq!((value(&config), folder.current().entries().count()), (Some(2), 1));
+    #[cfg(feature = "serde")]
+    {
+        type Limits = std::collections::BTreeMap<String, u32>;
+        let tree = Config::<Limits>::subscribe_tree(&client, "/limits").await.unwrap();
+        assert_eq!(*tree.state().require().unwrap(), Limits::from([("a".into(), 2)]));
+    }
 }
