@@ -40,10 +40,10 @@ pub(super) use contender::Contender;
 pub(super) use directory::{Directory, DirectoryId};
 pub(super) use enqueue::{Enqueue, Listing, enqueue};
 pub(super) use local_queue::LocalQueue;
-pub(super) use waiter_slots::WaiterSlot;
 pub(crate) use names::Role;
 pub(super) use names::{
     LEASE_MARKER, SequenceNode, lease_limit, lease_marker, leases_wanted, revoke_request,
     split_revoke_request, split_sequence, with_lease_count,
 };
 pub(super) use node_state::{GrantState, NodeState};
+pub(super) use waiter_slots::WaiterSlot;

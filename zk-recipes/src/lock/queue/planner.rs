@@ -202,6 +202,7 @@ impl Planner {
 /// transaction for each heartbeat. Any other waiter would have to get a lease when its turn comes.
 pub(super) fn keeps_lease(state: &QueueState) -> bool {
     state
-        .waiters().next()
+        .waiters()
+        .next()
         .is_some_and(|first| state.is_covered(first) && state.nodes_ahead(first).nth(NEAR_FRONT).is_none())
 }

@@ -267,14 +267,3 @@ async fn contenders_that_start_together_get_different_tokens_and_exclude_each_ot
     tokens.dedup();
     assert_eq!(tokens.len(), 40);
 }
-
-#[tokio::test(start_paused = true)]
-async fn tmp_scale() {
-    for (sessions, each) in [(100, 20), (10, 200), (4, 500), (15,140)] {
-        for order in arrival_orders(sessions, each).into_iter().step_by(2) {
-            let t = cost_of_draining(sessions, &order, |client| Lock::clone(&mutex(client))).await;
-            let g = order.len() as f64;
-            eprintln!("MUTEX {sessions}x{each}: req {:.2} notif {:.2} bytes {:.0} txn {:.2}", t.requests_without_pings() as f64 / g, t.notifications as f64 / g, t.bytes() as f64 / g, t.transactions as f64/g);
-        }
-    }
-}
