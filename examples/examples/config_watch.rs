@@ -65,7 +65,7 @@ async fn main() -> Outcome {
     assert_eq!(pool_size(&state), Some(20));
 
     println!("writer: corrects it, unless someone else has");
-    writer.write(&Database { host: "db1".into(), pool_size: 30 }, typo.version).await?;
+    writer.write(&Database { host: "db1".into(), pool_size: 30 }, typo).await?;
     print_until(&mut states, |state| pool_size(state) == Some(30)).await?;
 
     if let Some(server) = ensemble.bundled() {
