@@ -197,7 +197,8 @@ pub trait RecipeExt: sealed::Sealed {
     }
 
     /// Starts a recipe's background task. It shares two threads with all others in the process, so it must not
-    /// block; give users' code and long jobs to [`run_blocking`](Self::run_blocking).
+    /// block. Give users' code and long jobs to [`run_blocking`](Self::run_blocking), and log through
+    /// [`report`](Self::report). The calls that it makes are timed, but not traced.
     fn spawn_background<F>(&self, task: F) -> JoinHandle<F::Output>
     where
         F: Future<Output: Send + 'static> + Send + 'static,

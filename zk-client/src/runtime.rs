@@ -5,9 +5,9 @@
 //! | Thread | Runs | May block |
 //! |---|---|---|
 //! | `zk-session`, one | every driver, every timer, the locks' watchers | never |
-//! | `zk-worker`, two | searches for a server, background deletes, recipes' tasks | never, but may log |
+//! | `zk-worker`, two | searches for a server, background deletes, recipes' tasks | never |
 //! | `zk-worker`, on demand | users' decoders and filters, long jobs | yes |
-//! | `zk-log`, one | what the session thread wants logged or counted | yes |
+//! | `zk-log`, one | what the threads above want logged or counted | yes |
 //! | `zk-user`, one for each core | users' sections, where the caller has no runtime | as the user chooses |
 
 use std::cell::Cell;
@@ -30,13 +30,20 @@ const MAX_PENDING_REPORTS: usize = 65_536;
 
 type Report = Box<dyn FnOnce() + Send>;
 
-thread_local! {
-    static IS_SESSION_THREAD: Cell<bool> = const { Cell::new(false) };
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ThreadKind {
+    Session,
+    Worker,
+    /// Not one of the shared threads that must never block.
+    Other,
 }
 
-/// Whether this is the thread that sends heartbeats, where no log subscriber or metrics recorder may be called.
-pub(crate) fn is_session_thread() -> bool {
-    IS_SESSION_THREAD.get()
+thread_local! {
+    static THIS_THREAD: Cell<ThreadKind> = const { Cell::new(ThreadKind::Other) };
+}
+
+pub(crate) fn this_thread() -> ThreadKind {
+    THIS_THREAD.get()
 }
 
 /// The threads that the process's clients share.
@@ -52,7 +59,7 @@ impl SharedThreads {
         let session = Builder::new_current_thread().enable_all().build()?;
         let session_handle = session.handle().clone();
         thread::Builder::new().name("zk-session".to_owned()).spawn(move || {
-            IS_SESSION_THREAD.set(true);
+            THIS_THREAD.set(ThreadKind::Session);
             session.block_on(std::future::pending::<()>());
         })?;
         let (reports, pending) = mpsc::sync_channel::<Report>(MAX_PENDING_REPORTS);
@@ -65,6 +72,7 @@ impl SharedThreads {
         let workers = Builder::new_multi_thread()
             .worker_threads(WORKER_THREADS)
             .thread_name("zk-worker")
+            .on_thread_start(|| THIS_THREAD.set(ThreadKind::Worker))
             .enable_all()
             .build()?;
         Ok(Self { session: session_handle, workers, reports })

@@ -5,9 +5,17 @@ pub(crate) use off::*;
 #[cfg(feature = "metrics")]
 pub(crate) use on::*;
 
-/// Whether this thread may call a log subscriber or a metrics recorder. The session thread may not: they can block.
-pub(crate) fn is_allowed_here() -> bool {
-    !crate::runtime::is_session_thread()
+use crate::runtime::{ThreadKind, this_thread};
+
+/// Whether this thread may call a log subscriber, which can block. Heartbeats, reconnects and caches must not wait
+/// for one, so the threads that run them may not.
+pub(crate) fn may_log() -> bool {
+    this_thread() == ThreadKind::Other
+}
+
+/// Whether this thread may call a metrics recorder. All may but the one that sends heartbeats.
+pub(crate) fn may_count() -> bool {
+    this_thread() != ThreadKind::Session
 }
 
 #[cfg(feature = "metrics")]

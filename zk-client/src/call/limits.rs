@@ -59,8 +59,10 @@ impl<'a> Limits<'a> {
         if view.retry_policy.has_jitter() {
             delay = view.core.random.jitter(delay);
         }
-        if telemetry::is_allowed_here() {
+        if telemetry::may_log() {
             tracing::debug!(parent: span, %cause, ?delay, retry = used.saturating_add(1), "retrying");
+        }
+        if telemetry::may_count() {
             telemetry::note_retry(self.operation);
         }
         self.sleep(delay, cause).await

@@ -59,7 +59,6 @@ impl<'a> Call<'a> {
     pub(crate) fn new(client: &'a Client, operation: &'static str, server_path: Option<&'a str>) -> Self {
         let view = &client.0;
         let limits = Limits::new(client, operation);
-        let is_traced = telemetry::is_allowed_here();
         Self {
             client,
             operation,
@@ -73,12 +72,12 @@ impl<'a> Call<'a> {
             connections_lost: 0,
             largest_lost: 0,
             creates: None,
-            span: if is_traced {
+            span: if telemetry::may_log() {
                 tracing::debug_span!("zookeeper", operation, path = server_path)
             } else {
                 Span::none()
             },
-            _timer: is_traced.then(|| CallTimer::new(operation)),
+            _timer: telemetry::may_count().then(|| CallTimer::new(operation)),
             limits,
         }
     }
@@ -88,7 +87,7 @@ impl<'a> Call<'a> {
     }
 
     pub(crate) fn error(&self, kind: ErrorKind) -> Error {
-        if telemetry::is_allowed_here() {
+        if telemetry::may_log() {
             tracing::debug!(parent: &self.span, cause = %kind, outcome_unknown = self.doubt.exists(), "call failed");
         }
         let kind = self.doubt.cause(kind);
@@ -143,7 +142,7 @@ impl<'a> Call<'a> {
 
     /// Sends the requests once, as one group.
     async fn attempt(&mut self, requests: &[Request]) -> Result<Answers> {
-        let _queued = telemetry::is_allowed_here().then(Queued::enter);
+        let _queued = telemetry::may_count().then(Queued::enter);
         let _permit = self.acquire_permit().await?;
         if self.core().runtimes.now() >= self.limits.deadline {
             return Err(self.error(self.limits.timed_out()));

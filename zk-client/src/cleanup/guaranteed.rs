@@ -100,11 +100,16 @@ impl Guaranteed {
             Ok(_) => return Err(call.error(ErrorKind::BadReply)),
         };
         if let Some(owner) = self.conditions.owner.filter(|owner| *owner != stat.ephemeral_owner) {
-            tracing::debug!(path, owner, "sparing a node of another session");
+            let path = path.to_owned();
+            call.client
+                .core()
+                .runtimes
+                .report(move || tracing::debug!(path, owner, "sparing a node of another session"));
             return Ok(false);
         }
         if self.conditions.spares_ephemeral && stat.is_ephemeral() {
-            tracing::debug!(path, "sparing an ephemeral node");
+            let path = path.to_owned();
+            call.client.core().runtimes.report(move || tracing::debug!(path, "sparing an ephemeral node"));
             return Ok(false);
         }
         let delayed = is_retry || call.client.status().connections != self.status.connections;

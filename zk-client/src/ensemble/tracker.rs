@@ -26,7 +26,7 @@ pub(crate) async fn track(client: Client) {
                     }
                     Err(error) if error.is_transient() => core.runtimes.sleep(PAUSE_AFTER_FAILURE).await,
                     Err(error) => {
-                        tracing::warn!(%error, "cannot follow the ensemble's members on this connection");
+                        core.runtimes.report(move || tracing::warn!(%error, "cannot follow the ensemble's members on this connection"));
                         std::future::pending().await
                     }
                 }

@@ -99,7 +99,8 @@ impl<E: EventSink> Session<E> {
             }
             match entry {
                 MultiResult::Failed(Some(code @ ErrorCode::SessionExpired)) => {
-                    if index > 0 || std::mem::replace(&mut self.suspects_local_session, true) {
+                    let is_local = index > 0 || std::mem::replace(&mut self.suspects_local_session, true);
+                    if is_local {
                         *code = ErrorCode::EphemeralOnLocalSession;
                     }
                 }
