@@ -1,7 +1,7 @@
 //! Connect strings, as people write them.
 
 use std::fmt;
-use std::net::Ipv6Addr;
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 
 use crate::scope::{parse_prefix, trim};
@@ -9,7 +9,7 @@ use crate::scope::{parse_prefix, trim};
 const DEFAULT_PORT: u16 = 2181;
 
 /// A server as the user named it. An IPv6 address has no brackets here.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Host {
     pub(crate) name: String,
     pub(crate) port: u16,
@@ -26,28 +26,40 @@ impl FromStr for Host {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (name, port) = match text.strip_prefix('[') {
-            Some(bracketed) => {
-                let (address, rest) = bracketed.split_once(']').ok_or("the ']' is missing")?;
-                let without_zone = address.split_once('%').map_or(address, |(address, _)| address);
-                without_zone.parse::<Ipv6Addr>().map_err(|_| "only an IPv6 address goes in brackets")?;
-                let port = (!rest.is_empty()).then(|| rest.strip_prefix(':').ok_or("write [address]:port"));
-                (address, port.transpose()?)
-            }
-            None if text.contains([' ', '\t', ';']) => {
-                return Err("separate servers with commas, as in a:2181,b:2181");
-            }
-            None if text.matches(':').count() > 1 => {
-                return Err("it has several colons; put an IPv6 address in brackets, as in [::1]:2181");
-            }
-            None => {
-                let (name, port) =
-                    text.split_once(':').map_or((text, None), |(name, port)| (name, Some(port)));
-                (check_name(name)?, port)
-            }
-        };
-        Ok(Self { name: name.to_owned(), port: port.map_or(Ok(DEFAULT_PORT), parse_port)? })
+        parse_host(text, DEFAULT_PORT)
     }
+}
+
+fn parse_host(text: &str, default_port: u16) -> Result<Host, &'static str> {
+    let (name, port) = match text.strip_prefix('[') {
+        Some(bracketed) => {
+            let (address, rest) = bracketed.split_once(']').ok_or("the ']' is missing")?;
+            if !is_ipv6(address) {
+                return Err("only an IPv6 address goes in brackets");
+            }
+            let port = (!rest.is_empty()).then(|| rest.strip_prefix(':').ok_or("write [address]:port"));
+            (address, port.transpose()?)
+        }
+        None if text.contains([' ', '\t', ';']) => {
+            return Err("separate servers with commas, as in a:2181,b:2181");
+        }
+        None if is_ipv6(text) || text.rsplit_once(':').is_some_and(|(address, _)| is_ipv6(address)) => {
+            return Err("put an IPv6 address in brackets, as in [::1]:2181");
+        }
+        None if text.matches(':').count() > 1 => {
+            return Err("it has several colons; write host:port,host:port/chroot, with the client ports");
+        }
+        None => {
+            let (name, port) = text.split_once(':').map_or((text, None), |(name, port)| (name, Some(port)));
+            (check_name(name)?, port)
+        }
+    };
+    Ok(Host { name: name.to_owned(), port: port.map_or(Ok(default_port), parse_port)? })
+}
+
+fn is_ipv6(text: &str) -> bool {
+    let without_zone = text.split_once('%').map_or(text, |(address, _)| address);
+    without_zone.parse::<Ipv6Addr>().is_ok()
 }
 
 fn check_name(name: &str) -> Result<&str, &'static str> {
@@ -74,27 +86,61 @@ pub(crate) struct ConnectString {
     pub(crate) chroot: String,
 }
 
-fn parse_entry(entry: &str) -> Result<(Host, Option<String>), String> {
-    let rest = match entry.split_once("://") {
-        Some((scheme, rest))
-            if ["zk", "zookeeper"].iter().any(|known| scheme.eq_ignore_ascii_case(known)) =>
-        {
-            rest
-        }
-        Some(_) => return Err("the scheme is unknown; write zk://host:port or just host:port".to_owned()),
-        None => entry,
-    };
-    let (host, chroot) = rest.find('/').map_or((rest, None), |slash| (&rest[..slash], Some(&rest[slash..])));
-    if chroot.is_some_and(|chroot| chroot.contains(['?', '#', ';'])) {
-        return Err("a chroot cannot have '?', '#' or ';'; options go to the builder".to_owned());
-    }
-    let chroot = chroot.map(parse_prefix).transpose().map_err(|cause| format!("in its chroot: {cause}"))?;
-    Ok((trim(host).parse()?, chroot))
+/// Strips the quotes that survive in environment files.
+pub(crate) fn unquote(text: &str) -> &str {
+    ['"', '\''].iter().find_map(|quote| text.strip_prefix(*quote)?.strip_suffix(*quote)).unwrap_or(text)
 }
 
-/// Strips the quotes that survive in environment files.
-fn unquote(text: &str) -> &str {
-    ['"', '\''].iter().find_map(|quote| text.strip_prefix(*quote)?.strip_suffix(*quote)).unwrap_or(text)
+/// Turns Dubbo's `a?backup=b,c` into `a,b,c`, and refuses every other URL option.
+/// What follows a '?' is never shown, because URLs carry passwords there.
+fn without_options(text: &str) -> Result<String, String> {
+    let Some((servers, options)) = text.split_once('?') else { return Ok(text.to_owned()) };
+    match options.strip_prefix("backup=") {
+        Some(backups) if !backups.contains(['&', '?', '=']) => Ok(format!("{servers},{backups}")),
+        _ => Err(format!(
+            "the connect string has options after {servers:?}; write host:port,host:port/chroot, \
+             and give other settings to the builder"
+        )),
+    }
+}
+
+/// Strips `zk://`, `zookeeper://` or Pulsar's `zk:`.
+fn without_scheme(entry: &str) -> Result<&str, &'static str> {
+    let is_known = |scheme: &str| ["zk", "zookeeper"].iter().any(|known| scheme.eq_ignore_ascii_case(known));
+    match entry.split_once("://") {
+        Some((scheme, rest)) if is_known(scheme) => return Ok(rest),
+        Some(_) => return Err("the scheme is unknown; write zk://host:port or just host:port"),
+        None => {}
+    }
+    let Some(rest) = entry.strip_prefix("zk:") else { return Ok(entry) };
+    // In `zk:2181`, and in a mistyped `zk:2181x`, `zk` is the host.
+    let next = rest.split([':', '/']).next().unwrap_or_default();
+    let is_host = next.starts_with(|first: char| first.is_ascii_alphabetic() || first == '[')
+        || next.parse::<Ipv4Addr>().is_ok();
+    Ok(if is_host { rest } else { entry })
+}
+
+/// What stands between two commas, split into its parts.
+struct Entry<'a> {
+    host: &'a str,
+    /// HBase's cluster key, `a,b:2182:/hbase`, gives the port of all hosts before its chroot.
+    shared_port: Option<u16>,
+    chroot: String,
+}
+
+fn split_entry(entry: &str) -> Result<Entry<'_>, String> {
+    let entry = without_scheme(entry)?;
+    let (host, chroot) = entry.split_at(entry.find('/').unwrap_or(entry.len()));
+    if chroot.contains(['#', ';']) {
+        return Err("a chroot cannot have '#' or ';'; options go to the builder".to_owned());
+    }
+    let cluster_key = host.strip_suffix(':').filter(|_| !chroot.is_empty());
+    let (host, shared_port) = match cluster_key.and_then(|key| key.rsplit_once(':')) {
+        Some((host, port)) => (host, Some(parse_port(port)?)),
+        None => (host, None),
+    };
+    let chroot = parse_prefix(chroot).map_err(|cause| format!("in its chroot: {cause}"))?;
+    Ok(Entry { host: trim(host), shared_port, chroot })
 }
 
 impl FromStr for ConnectString {
@@ -107,27 +153,29 @@ impl FromStr for ConnectString {
                 "the connect string has an '@', but takes no credentials; pass those to digest_auth".into()
             );
         }
-        let entries: Vec<_> = unquote(trim(text))
-            .split([',', '\n', '\r'])
-            .map(trim)
-            .filter(|entry| !entry.is_empty())
-            .collect();
+        let text = without_options(unquote(trim(text)))?;
+        let entries: Vec<_> =
+            text.split([',', '\n', '\r']).map(trim).filter(|entry| !entry.is_empty()).collect();
+        let invalid = |entry: &str, cause: &str| format!("connect string entry {entry:?}: {cause}");
+
+        let (last, others) =
+            entries.split_last().ok_or("the connect string is empty; write host:port,host:port")?;
+        let Entry { shared_port, chroot, .. } = split_entry(last).map_err(|cause| invalid(last, &cause))?;
+        // A template that puts a comma after every host leaves the chroot in an entry of its own.
+        let with_hosts = if last.starts_with('/') && !others.is_empty() { others } else { &entries };
+
         let mut hosts = Vec::new();
-        let mut chroots = Vec::new();
-        for entry in &entries {
-            // What follows a '?' is not shown either: URLs carry passwords there.
-            let shown = entry.split_inclusive('?').next().unwrap_or_default();
-            let (host, chroot) =
-                parse_entry(entry).map_err(|cause| format!("connect string entry {shown:?}: {cause}"))?;
-            hosts.push(host);
-            chroots.push(chroot.unwrap_or_default());
+        for text in with_hosts {
+            let entry = split_entry(text).map_err(|cause| invalid(text, &cause))?;
+            let port = entry.shared_port.or(shared_port).unwrap_or(DEFAULT_PORT);
+            hosts.push(parse_host(entry.host, port).map_err(|cause| invalid(text, cause))?);
+            if !entry.chroot.is_empty() && entry.chroot != chroot {
+                return Err(invalid(
+                    text,
+                    "its chroot differs from the last entry's; write it once, at the end",
+                ));
+            }
         }
-        let chroot = chroots.pop().ok_or("the connect string is empty; write host:port,host:port")?;
-        match entries.iter().zip(&chroots).find(|(_, earlier)| !earlier.is_empty() && **earlier != chroot) {
-            Some((entry, _)) => Err(format!(
-                "connect string entry {entry:?}: its chroot differs from the last entry's; write it once, at the end"
-            )),
-            None => Ok(Self { hosts, chroot }),
-        }
+        Ok(Self { hosts, chroot })
     }
 }

@@ -31,7 +31,21 @@ async fn read(connect_string: &str) -> Result<String, String> {
 
 #[tokio::test(start_paused = true)]
 async fn ordinary_spellings_of_a_connect_string_read_like_the_clean_one() {
-    let spellings: [(&str, &[&str]); 6] = [
+    let spellings: [(&str, &[&str]); 10] = [
+        (
+            "a:2181,b:2181/app",
+            &[
+                "a:2181,b:2181,/app",
+                "a,\nb,\n/app\n",
+                "zk:a:2181,b:2181/app",
+                "zk:a,b/app",
+                "a,b:2181:/app",
+                "a:2181,b:2181:2181:/app",
+            ],
+        ),
+        ("a:2182,b:2182,c:1/hbase", &["a,b,c:1:2182:/hbase"]),
+        ("10.0.0.1:2181,zk:2182", &["zk:10.0.0.1,zk:2182"]),
+        ("a:2181,b:2181,c:2181", &["zookeeper://a:2181?backup=b:2181,c"]),
         (
             "a:2181",
             &[
@@ -84,14 +98,19 @@ async fn an_ambiguous_connect_string_is_an_error_that_names_the_entry_and_the_ca
         ("a：2181", "host name"),
         ("a/x//y", "doubled"),
         ("a/../x", "relative"),
-        ("/app", "host is missing"),
+        ("zk:2181x", "port"),
+        ("a:2888:3888", "host:port,host:port/chroot"),
+        ("jdbc:phoenix:a", "host:port,host:port/chroot"),
         ("a/x;b/x", "chroot"),
     ];
     for (entry, cause) in cases {
         let error = read(&format!("good,{entry}")).await.unwrap_err();
         assert!(error.contains(&format!("{entry:?}")) && error.contains(cause), "{error}");
     }
-    for differing in ["a/x,b/y", "a/x,b"] {
+    for hostless in ["/app", "/app,good"] {
+        assert!(read(hostless).await.unwrap_err().contains("\"/app\": the host is missing"));
+    }
+    for differing in ["a/x,b/y", "a/x,b", "a/x,/y"] {
         assert!(read(differing).await.unwrap_err().contains("\"a/x\": its chroot differs"));
     }
     for empty in ["", " \n", ",", "\"\""] {
@@ -107,6 +126,7 @@ async fn a_secret_in_a_connect_string_is_never_shown() {
         "zk://user:hunter2,x/y@a",
         "zk://a/app?password=hunter2",
         "a?password=x,hunter2",
+        "zookeeper://a?backup=b&password=hunter2",
     ] {
         assert!(!read(text).await.unwrap_err().contains("hunter2"));
         assert!(!format!("{:?}", Client::builder().connect_string(text)).contains("hunter2"));
