@@ -1,6 +1,9 @@
 //! TLS over whatever stream the dialer gives.
 
 mod files;
+mod formats;
+mod signing_key;
+mod verifier;
 
 use std::io;
 use std::sync::Arc;
