@@ -7,19 +7,24 @@
 //! | `zk-session`, one | every driver, every timer, the locks' watchers | never |
 //! | `zk-worker`, two | searches for a server, background deletes, recipes' tasks | never |
 //! | `zk-worker`, on demand | users' decoders and filters, long jobs | yes |
+//! | `zk-connect`, on demand | DNS lookups, TLS handshakes, users' resolvers, dialers and SASL mechanisms | yes |
 //! | `zk-log`, one | what the threads above want logged or counted | yes |
 //! | `zk-user`, one for each core | users' sections, where the caller has no runtime | as the user chooses |
 
 use std::cell::Cell;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::OnceLock;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::mpsc::{self, SyncSender};
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 use std::{io, thread};
 
+use futures::FutureExt;
 use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, Sleep, Timeout};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::clock::FOREVER;
 
@@ -149,6 +154,30 @@ impl Runtimes {
         }
     }
 
+    /// Runs `work`, which connects and may block whenever it is polled. Its threads are not those of
+    /// [`run_blocking`](Self::run_blocking), so that however many lookups hang, no cache waits for a thread.
+    /// A panic reaches the caller. On the caller's runtime it runs in place.
+    pub(crate) fn isolate<F>(&self, work: F) -> impl Future<Output = F::Output> + Send + use<F>
+    where
+        F: Future<Output: Send + 'static> + Send + 'static,
+    {
+        static CONNECTING: OnceLock<io::Result<Runtime>> = OnceLock::new();
+        let start =
+            || Builder::new_multi_thread().worker_threads(1).thread_name("zk-connect").enable_all().build();
+        let pool = match self {
+            // If the process is out of threads or files, the workers' blocking threads are the next best.
+            Self::Shared(threads) => Some(CONNECTING.get_or_init(start).as_ref().unwrap_or(&threads.workers)),
+            Self::Callers(_) => None,
+        };
+        let work = Box::pin(work);
+        async move {
+            match pool {
+                Some(pool) => poll_on_blocking_threads(pool, work).await,
+                None => work.await,
+            }
+        }
+    }
+
     pub(crate) fn spawn<F>(&self, task: F) -> JoinHandle<F::Output>
     where
         F: Future<Output: Send + 'static> + Send + 'static,
@@ -191,5 +220,36 @@ impl Runtimes {
     pub(crate) fn timeout_at<F: Future>(&self, deadline: Instant, work: F) -> Timeout<F> {
         let _context = self.session().enter();
         tokio::time::timeout_at(deadline, work)
+    }
+}
+
+struct WakeUp(Notify);
+
+impl Wake for WakeUp {
+    fn wake(self: Arc<Self>) {
+        self.0.notify_one();
+    }
+}
+
+/// Runs each poll of `work` as a blocking job, so that it holds a thread only while it runs or blocks.
+async fn poll_on_blocking_threads<F>(pool: &Runtime, mut work: F) -> F::Output
+where
+    F: Future<Output: Send + 'static> + Send + Unpin + 'static,
+{
+    let wake_up = Arc::new(WakeUp(Notify::new()));
+    loop {
+        let waker = Waker::from(wake_up.clone());
+        let job = pool.spawn_blocking(move || {
+            let progress = work.poll_unpin(&mut Context::from_waker(&waker));
+            (work, progress)
+        });
+        // Dropping the handle withdraws a job that still waits for a thread.
+        match AbortOnDropHandle::new(job).await {
+            Ok((_, Poll::Ready(output))) => return output,
+            Ok((unfinished, Poll::Pending)) => work = unfinished,
+            // The pool never shuts down, so a job can fail only by a panic.
+            Err(failure) => resume_unwind(failure.try_into_panic().unwrap_or_else(|cause| Box::new(cause))),
+        }
+        wake_up.0.notified().await;
     }
 }

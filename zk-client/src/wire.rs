@@ -40,9 +40,7 @@ impl Wire {
                 return Ok(Reader::new(frame));
             }
             if self.stream.read_buf(&mut self.input).await? == 0 {
-                return Err(io::Error::other(
-                    "the server hung up; it may have no quorum, lag behind this client, or need TLS",
-                ));
+                return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the server hung up"));
             }
         }
     }
@@ -69,6 +67,10 @@ impl Wire {
         let mut reply = self.exchange(output).await?;
         if reply.remaining() == ReplyHeader::SIZE {
             return Err(io::Error::other("the server is read-only and has local sessions turned off"));
+        }
+        // ClickHouse Keeper refuses like this when it has no leader, and still fills in a timeout.
+        if reply.clone().read::<i32>().is_ok_and(|protocol_version| protocol_version != 0) {
+            return Err(io::Error::other("the server refused the handshake; it may have no leader"));
         }
         reply.read().map_err(io::Error::other)
     }

@@ -12,13 +12,14 @@ use crate::sasl::{Sasl, SaslMechanism};
 use crate::tls::{Tls, TlsFiles};
 
 /// # TLS
-/// The server's certificate must list the host as the connect string spells it, which is also sent as SNI.
+/// These need the feature `tls`. The server's certificate must name the host as the connect string spells it, which
+/// is also sent as SNI.
 #[cfg(feature = "tls")]
 impl ClientBuilder {
     /// Speaks TLS 1.2 or 1.3 on every connection, and reads the files afresh for each.
     /// Files that cannot be used at the start are an error at once.
     pub fn tls(mut self, files: TlsFiles) -> Self {
-        self.access.network.tls = Some(Tls::Files(files));
+        self.access.network.tls = Some(Tls::from_files(files));
         self
     }
 
@@ -35,8 +36,9 @@ impl ClientBuilder {
 
 /// # SASL
 impl ClientBuilder {
-    /// Authenticates every connection with this mechanism; the feature `sasl` brings `DigestMd5`.
-    /// A rejection stops the client, and so does a server that is not set up for SASL.
+    /// Authenticates every connection with this mechanism; the feature `sasl` brings `DigestMd5`, and the feature
+    /// `kerberos` brings `Kerberos`. If a server rejects the login or is not set up for SASL, the client tries the
+    /// others. It stops with [`AuthFailed`](crate::ErrorKind::AuthFailed) once that is true of all of them.
     pub fn sasl(mut self, mechanism: impl SaslMechanism) -> Self {
         self.access.sasl = Some(Sasl::new(mechanism));
         self

@@ -259,7 +259,7 @@ impl<'a> Call<'a> {
             self.pause(ErrorKind::ConnectionLoss).await?;
             let check = lost_write::Check::new(request, last_seen_zxid);
             let answers = Box::pin(self.send(&check.reads(), false)).await?;
-            if !check.proves_not_applied(answers) {
+            if self.core().connector.has_met_session_replacement() || !check.proves_not_applied(answers) {
                 return Ok(None);
             }
             self.doubt = earlier_doubt;

@@ -1,14 +1,16 @@
 //! From a host's name to a stream of bytes.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::{fmt, io};
 
+use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::net::TcpStream;
 use tokio_util::context::TokioContext;
 
-use super::Host;
+use super::connect_string::Host;
 use crate::runtime::Runtimes;
 use crate::wire::Transport;
 
@@ -25,30 +27,68 @@ pub(crate) struct Network {
 }
 
 /// One address of a host.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Endpoint {
     pub(crate) host: Host,
     pub(crate) address: String,
 }
 
+impl Endpoint {
+    fn new(host: &Host, address: impl ToString) -> Self {
+        Self { host: host.clone(), address: address.to_string() }
+    }
+
+    pub(super) fn is_ipv6(&self) -> bool {
+        self.address.starts_with('[')
+    }
+}
+
+/// A stream on which nothing of ZooKeeper's has been sent yet.
+pub(super) struct Dialed {
+    pub(super) stream: Box<dyn Transport>,
+    /// What to change about TLS if the server breaks off before its first answer.
+    pub(super) tls_advice: Option<&'static str>,
+}
+
 impl Network {
-    pub(super) async fn resolve(&self, host: &Host) -> io::Result<Vec<Endpoint>> {
-        let endpoint = |address: &dyn ToString| Endpoint { host: host.clone(), address: address.to_string() };
-        let addresses = match (&self.resolver, &self.dialer) {
-            (Some(resolve), _) => resolve(host.name.clone(), host.port).await?,
-            (None, Some(_)) => return Ok(vec![endpoint(host)]),
-            (None, None) => tokio::net::lookup_host((host.name.as_str(), host.port)).await?.collect(),
+    /// Returns the host's one address if finding it takes no lookup: the host is an IP address, or the user's
+    /// dialer takes names.
+    pub(super) fn without_lookup(&self, host: &Host) -> Option<Endpoint> {
+        let needs_none =
+            self.resolver.is_none() && (self.dialer.is_some() || host.name.parse::<IpAddr>().is_ok());
+        needs_none.then(|| Endpoint::new(host, host))
+    }
+
+    /// Asks the user's resolver or the system's for the host's addresses, where that can block no other task.
+    pub(super) fn look_up(
+        &self,
+        host: &Host,
+        runtimes: &Runtimes,
+    ) -> impl Future<Output = io::Result<Vec<Endpoint>>> + Send + use<> {
+        let (resolver, host) = (self.resolver.clone(), host.clone());
+        let lookup = async move {
+            let addresses: Vec<_> = match resolver {
+                Some(resolve) => resolve(host.name.clone(), host.port).await?,
+                None => tokio::net::lookup_host((host.name.as_str(), host.port)).await?.collect(),
+            };
+            if addresses.is_empty() {
+                return Err(io::Error::other("the name has no address"));
+            }
+            Ok(addresses.iter().map(|address| Endpoint::new(&host, address)).collect())
         };
-        if addresses.is_empty() {
-            return Err(io::Error::other("the name has no address"));
+        let lookup = AssertUnwindSafe(runtimes.isolate(lookup)).catch_unwind();
+        async move {
+            let result = lookup.await.unwrap_or_else(|_| Err(io::Error::other("the resolver panicked")));
+            result.map_err(|cause| io::Error::other(format!("DNS lookup failed: {cause}")))
         }
-        Ok(addresses.iter().map(|address| endpoint(address)).collect())
     }
 
     /// Finds the mistakes that would otherwise show only when connecting times out.
     pub(crate) fn check(&self) -> io::Result<()> {
         #[cfg(feature = "tls")]
-        self.tls.iter().try_for_each(crate::tls::Tls::check)?;
+        if let Some(tls) = &self.tls {
+            tls.check()?;
+        }
         Ok(())
     }
 
@@ -59,17 +99,14 @@ impl Network {
         false
     }
 
-    pub(super) async fn dial(
-        &self,
-        endpoint: &Endpoint,
-        runtimes: &Runtimes,
-    ) -> io::Result<Box<dyn Transport>> {
+    pub(super) async fn dial(&self, endpoint: &Endpoint, runtimes: &Runtimes) -> io::Result<Dialed> {
         let stream = self.dial_plain(endpoint, runtimes).await?;
         #[cfg(feature = "tls")]
         if let Some(tls) = &self.tls {
-            return tls.secure(&endpoint.host.name, stream).await;
+            let (stream, tls_advice) = tls.secure(&endpoint.host.name, stream).await?;
+            return Ok(Dialed { stream, tls_advice });
         }
-        Ok(stream)
+        Ok(Dialed { stream, tls_advice: None })
     }
 
     async fn dial_plain(&self, endpoint: &Endpoint, runtimes: &Runtimes) -> io::Result<Box<dyn Transport>> {

@@ -1,5 +1,6 @@
 //! Trying the servers in turn. A slow one is not given up, but the next is started beside it, so a silent host
-//! costs a moment and a distant one still gets through.
+//! costs a moment and a distant one still gets through. A slow DNS lookup is treated alike: the host's last
+//! known addresses are tried beside it.
 
 use std::collections::VecDeque;
 use std::io;
@@ -11,7 +12,12 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::{Connector, Endpoint, Found, Host, Plan, handshake};
+use super::connect_string::Host;
+use super::connector::Connector;
+use super::handshake::{self, Failure};
+use super::logins::FailedLogins;
+use super::network::Endpoint;
+use super::plan::{Found, Plan};
 use crate::retry::exponential;
 use crate::session::Goal;
 
@@ -26,47 +32,49 @@ enum Target {
     Address(Endpoint),
 }
 
-enum Progress {
-    Resolved(Vec<Endpoint>),
-    Found(Found),
-}
-
-struct Try {
-    target: Target,
-    started: Instant,
-    result: io::Result<Progress>,
+/// What became of a target.
+enum Finished {
+    Lookup(Host, io::Result<Vec<Endpoint>>),
+    Try { endpoint: Endpoint, started: Instant, result: Result<Found, Failure> },
 }
 
 struct Search<'a> {
-    connector: &'a Connector,
+    connector: &'a Arc<Connector>,
     plan: &'a Plan,
     waiting: VecDeque<Target>,
     /// What is being tried, in the order started.
     busy: Vec<Target>,
-    running: FuturesUnordered<BoxFuture<'a, Try>>,
+    running: FuturesUnordered<BoxFuture<'a, Finished>>,
+    failed_logins: FailedLogins,
     rounds: u32,
     timeouts: u32,
 }
 
-/// Runs until a server gives a definite answer.
+/// Runs until a server gives a definite answer, or every server has rejected the login.
 pub(crate) async fn search(connector: Arc<Connector>, plan: Plan) -> Found {
-    let (waiting, busy, running) = Default::default();
     let search = Search {
         connector: &connector,
         plan: &plan,
-        waiting,
-        busy,
-        running,
+        waiting: VecDeque::new(),
+        busy: Vec::new(),
+        running: FuturesUnordered::new(),
+        failed_logins: FailedLogins::default(),
         rounds: plan.consecutive_failures,
         timeouts: 0,
     };
-    let found = search.run().await;
-    connector.causes.lock().clear();
+    let found = tokio::select! {
+        biased;
+        found = search.run() => found,
+        never = connector.warn_while_searching(&plan) => match never {},
+    };
+    connector.note_found(&found);
     found
 }
 
 impl Search<'_> {
     async fn run(mut self) -> Found {
+        self.connector.lookups.prefetch(&self.connector.all_hosts());
+        self.connector.wait_out_replaced_session().await;
         if self.rounds > 0 {
             sleep(self.pause()).await;
         }
@@ -97,6 +105,10 @@ impl Search<'_> {
         self.connector.random.jitter(exponential(FIRST_PAUSE, longest, self.rounds.saturating_sub(1)))
     }
 
+    fn is_resuming(&self) -> bool {
+        matches!(self.plan.goal, Goal::Resume { .. })
+    }
+
     fn begin_round(&mut self) {
         self.rounds = self.rounds.saturating_add(1);
         let mut hosts = self.connector.shuffled_hosts();
@@ -104,66 +116,128 @@ impl Search<'_> {
         self.waiting.extend(hosts.into_iter().map(Target::Name));
     }
 
-    /// Starts the first target that is not being tried already.
-    fn start_next(&mut self) -> bool {
-        let Some(target) =
-            std::iter::from_fn(|| self.waiting.pop_front()).find(|target| !self.busy.contains(target))
-        else {
-            return false;
-        };
-        let (connector, plan) = (self.connector, self.plan);
-        // Short enough to try again within the session, and longer each time in case the network is just slow.
-        let time_limit = exponential(
-            (plan.timeout / 3).max(SHORTEST_TIME_LIMIT),
-            connector.connection_timeout,
-            self.timeouts,
-        );
-        connector.causes.lock().entry(target.host().to_string()).or_insert_with(|| "no answer".to_owned());
-        self.busy.push(target.clone());
-        let started = Instant::now();
-        let work = async move {
-            let step = async {
-                match &target {
-                    Target::Name(host) => connector.network.resolve(host).await.map(Progress::Resolved),
-                    Target::Address(endpoint) => {
-                        handshake::attempt(connector, plan, endpoint).await.map(Progress::Found)
-                    }
-                }
-            };
-            let result = timeout(time_limit, step).await;
-            let result = result.unwrap_or_else(|_| Err(io::Error::new(io::ErrorKind::TimedOut, "no answer")));
-            Try { target, started, result }
-        };
-        self.running.push(work.boxed());
-        true
+    /// Makes these the next targets, in place of any other addresses of the host.
+    fn try_next(&mut self, host: &Host, mut endpoints: Vec<Endpoint>) {
+        self.waiting.retain(|target| !matches!(target, Target::Address(known) if known.host == *host));
+        if !endpoints.is_empty() {
+            self.failed_logins.set_addresses(host, &endpoints);
+        }
+        self.connector.random.shuffle(&mut endpoints);
+        endpoints.sort_by_key(|endpoint| Some(endpoint) != self.plan.avoid.as_ref());
+        for endpoint in endpoints {
+            self.waiting.push_front(Target::Address(endpoint));
+        }
     }
 
-    async fn conclude(&mut self, Try { target, started, result }: Try) -> Option<Found> {
-        let position = self.busy.iter().position(|busy| *busy == target).unwrap_or_default();
-        self.busy.retain(|busy| *busy != target);
-        match result {
-            Ok(Progress::Found(found)) => {
-                let overtaken = position < self.busy.len() && matches!(self.plan.goal, Goal::Resume { .. });
-                return Some(if overtaken { self.prefer_latest(found, started).await } else { found });
+    /// Starts the first target that is neither being tried already nor delayed. Returns whether there was one.
+    fn start_next(&mut self) -> bool {
+        while let Some(target) = self.waiting.pop_front() {
+            if let Target::Name(host) = &target {
+                // A lookup that ends within its head start replaces these.
+                self.try_next(host, self.connector.lookups.last_known(host));
             }
-            Ok(Progress::Resolved(mut endpoints)) => {
-                self.connector.random.shuffle(&mut endpoints);
-                endpoints.sort_by_key(|endpoint| Some(endpoint) != self.plan.avoid.as_ref());
-                for endpoint in endpoints {
-                    self.waiting.push_front(Target::Address(endpoint));
+            match &target {
+                _ if self.busy.contains(&target) => continue,
+                Target::Address(endpoint) if self.failed_logins.is_delayed(endpoint) => continue,
+                Target::Address(endpoint) => self.start_try(endpoint.clone()),
+                Target::Name(host) => self.start_lookup(host.clone()),
+            }
+            self.busy.push(target);
+            return true;
+        }
+        false
+    }
+
+    fn start_lookup(&mut self, host: Host) {
+        let connector = self.connector;
+        if connector.lookups.last_known(&host).is_empty() {
+            connector.note_unanswered_lookup(&host);
+        }
+        self.running.push(Box::pin(async move {
+            let result = connector.lookups.resolve(&host).await;
+            Finished::Lookup(host, result)
+        }));
+    }
+
+    fn start_try(&mut self, endpoint: Endpoint) {
+        // Short enough to try again within the session, and longer each time in case the network is just slow.
+        let time_limit = exponential(
+            (self.plan.timeout / 3).max(SHORTEST_TIME_LIMIT),
+            self.connector.connection_timeout,
+            self.timeouts,
+        );
+        if self.busy.contains(&Target::Name(endpoint.host.clone())) {
+            self.connector.note_unanswered_lookup(&endpoint.host);
+        }
+        let work = {
+            let (connector, plan, endpoint) = (self.connector.clone(), self.plan.clone(), endpoint.clone());
+            async move { handshake::attempt(&connector, &plan, &endpoint).await }
+        };
+        let work = if self.connector.may_block() {
+            self.connector.runtimes.isolate(work).boxed()
+        } else {
+            work.boxed()
+        };
+        let connector = self.connector;
+        let started = Instant::now();
+        self.running.push(Box::pin(async move {
+            let result = timeout(time_limit, work).await.unwrap_or_else(|_| {
+                Err(io::Error::new(io::ErrorKind::TimedOut, connector.waiting_for(&endpoint.host)).into())
+            });
+            Finished::Try { endpoint, started, result }
+        }));
+    }
+
+    async fn conclude(&mut self, finished: Finished) -> Option<Found> {
+        match finished {
+            Finished::Lookup(host, result) => {
+                self.busy.retain(|busy| !matches!(busy, Target::Name(name) if *name == host));
+                self.conclude_lookup(&host, result);
+                None
+            }
+            Finished::Try { endpoint, started, result } => {
+                let target = Target::Address(endpoint.clone());
+                let mut later = self.busy.iter().skip_while(|busy| **busy != target).skip(1);
+                let is_overtaken = later.any(|busy| matches!(busy, Target::Address(_)));
+                self.busy.retain(|busy| *busy != target);
+                match result {
+                    Ok(found) if is_overtaken && self.is_resuming() => {
+                        Some(self.prefer_latest(found, started).await)
+                    }
+                    Ok(found) => Some(found),
+                    Err(failure) => self.conclude_failure(&endpoint, failure),
                 }
             }
-            Err(cause) => {
-                let (host, text) = (target.host().to_string(), cause.to_string());
-                self.connector
-                    .runtimes
-                    .report(move || tracing::debug!(%host, cause = %text, "cannot connect"));
-                self.timeouts =
-                    self.timeouts.saturating_add((cause.kind() == io::ErrorKind::TimedOut).into());
-                self.connector.causes.lock().insert(target.host().to_string(), cause.to_string());
-            }
         }
-        None
+    }
+
+    fn conclude_lookup(&mut self, host: &Host, result: io::Result<Vec<Endpoint>>) {
+        self.connector.note_lookup(host, result.as_ref().err());
+        match result {
+            Ok(endpoints) => self.try_next(host, endpoints),
+            // An old address can save a session. A new session must not open there: the name may be gone for
+            // good, and the address may now be another ensemble's.
+            Err(_) if self.is_resuming() => {}
+            Err(_) => self.try_next(host, Vec::new()),
+        }
+    }
+
+    /// Returns the end of the search if this was the last server to reject the login.
+    fn conclude_failure(&mut self, endpoint: &Endpoint, failure: Failure) -> Option<Found> {
+        let is_rejected = matches!(failure, Failure::LoginRejected(_));
+        if let Failure::Connection(cause) = &failure {
+            self.timeouts = self.timeouts.saturating_add((cause.kind() == io::ErrorKind::TimedOut).into());
+            self.failed_logins.note_unreachable(endpoint);
+        } else {
+            self.failed_logins.note(endpoint, is_rejected, self.plan.timeout);
+        }
+        // A rejection says more than the failure of the host's other addresses.
+        if is_rejected || !self.failed_logins.has_rejection(&endpoint.host) {
+            self.connector.note_failure(&endpoint.host, failure.to_string());
+        }
+        let is_final = is_rejected
+            && self.connector.all_hosts().iter().all(|host| self.failed_logins.is_rejected_by(host));
+        is_final.then(|| Found::AuthFailed(self.connector.rejections()))
     }
 
     /// A session belongs to the server that resumed it last, so tries that began after the winner get as long
@@ -172,20 +246,15 @@ impl Search<'_> {
         let grace = started.elapsed();
         let collect = async {
             while let Some(later) = self.running.next().await {
-                if let (Ok(Progress::Found(better)), true) = (later.result, later.started > started) {
-                    (found, started) = (better, later.started);
+                if let Finished::Try { result: Ok(better), started: later_start, .. } = later
+                    && later_start > started
+                {
+                    found = better;
+                    started = later_start;
                 }
             }
         };
         let _ = timeout(grace, collect).await;
         found
-    }
-}
-
-impl Target {
-    fn host(&self) -> &Host {
-        match self {
-            Self::Name(host) | Self::Address(Endpoint { host, .. }) => host,
-        }
     }
 }

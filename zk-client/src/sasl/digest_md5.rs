@@ -4,15 +4,27 @@ use std::fmt;
 
 use md5::{Digest, Md5};
 
-use super::{SaslChannel, SaslError, SaslMechanism};
+use super::mechanism::{SaslChannel, SaslError, SaslMechanism};
 
 /// ZooKeeper wants this, whatever its host's name.
 const URI: &str = "zookeeper/zk-sasl-md5";
 
-/// The DIGEST-MD5 mechanism, for servers whose JAAS file has a `DigestLoginModule`.
+/// The DIGEST-MD5 mechanism, for servers whose JAAS file has a `DigestLoginModule`. Needs the feature `sasl`.
 ///
 /// The password never travels, and the server must prove that it knows it too. Whoever records an exchange
 /// can guess passwords against it, so use TLS on a network that you do not trust.
+///
+/// ```
+/// use zk_client::{Client, DigestMd5};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let server = zk_testserver::TestServer::builder().sasl_user("billing", "secret").start().await?;
+/// let login = DigestMd5::new("billing", "secret");
+/// let client = Client::builder().connect_string(server.connect_string()).sasl(login).connect().await?;
+/// assert!(client.who_am_i().await?.iter().any(|who| who.user == "billing"));
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct DigestMd5 {
     user: String,

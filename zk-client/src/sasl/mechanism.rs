@@ -1,4 +1,4 @@
-//! SASL: a mechanism's exchange with the server, at the start of every connection.
+//! The interface between a connection and a SASL mechanism.
 
 use std::sync::Arc;
 use std::{fmt, io};
@@ -14,6 +14,9 @@ use crate::wire::{SETUP_XID, Wire};
 /// A way to prove who the client is, such as DIGEST-MD5 or Kerberos. The protocol does not name the mechanism,
 /// so it must be the one that the servers are set up for. Traffic is not wrapped afterwards.
 ///
+/// By default a mechanism runs on threads that are kept for connecting, so one that blocks delays no heartbeat and
+/// no cache. On a client that runs on [your runtime](crate::ClientBuilder::runtime), it must not block.
+///
 /// ```
 /// use zk_client::{SaslChannel, SaslError, SaslMechanism};
 ///
@@ -27,7 +30,23 @@ use crate::wire::{SETUP_XID, Wire};
 /// }
 /// ```
 pub trait SaslMechanism: Send + Sync + 'static {
+    /// Gets credentials ready for the server `host`, before the client connects to it. A failure here costs the
+    /// ensemble no session. By default it does nothing.
+    ///
+    /// # Errors
+    /// An error counts as one of [`authenticate`](Self::authenticate) does.
+    ///
+    /// # Cancel safety
+    /// It is dropped when the try times out or another server answers first. Several can run at once.
+    fn prepare(&self, host: &str) -> impl Future<Output = Result<(), SaslError>> + Send {
+        let _ = host;
+        async { Ok(()) }
+    }
+
     /// Runs the whole exchange on one connection, before watches are restored and requests sent.
+    ///
+    /// # Errors
+    /// The kind of [`SaslError`] tells the client whether to keep trying.
     ///
     /// # Cancel safety
     /// It is dropped when the try times out or another server answers first. Several can run at once.
@@ -40,7 +59,8 @@ pub trait SaslMechanism: Send + Sync + 'static {
 /// Why an exchange failed. Both texts reach logs and errors, so keep secrets out of them.
 #[derive(Debug, thiserror::Error)]
 pub enum SaslError {
-    /// Trying again would not help. The client stops, with [`AuthFailed`](crate::ErrorKind::AuthFailed).
+    /// Trying this server again would not help. The client tries the others, and once all have rejected it,
+    /// it stops with [`AuthFailed`](crate::ErrorKind::AuthFailed).
     #[error("{0}")]
     Rejected(String),
     /// The failure can pass. The client gives up this connection and tries another.
@@ -48,7 +68,14 @@ pub enum SaslError {
     Interrupted(#[from] io::Error),
 }
 
-/// A [`SaslMechanism`]'s line to one server.
+/// What a server answers to a token.
+pub(super) enum Answer {
+    Token(Bytes),
+    NoToken,
+    Rejected,
+}
+
+/// A [`SaslMechanism`]'s connection to one server.
 pub struct SaslChannel<'a> {
     wire: &'a mut Wire,
     host: &'a str,
@@ -62,23 +89,36 @@ impl SaslChannel<'_> {
     }
 
     /// Sends a token and returns the server's, if it has one. The first token is empty where the server speaks
-    /// first; no token in answer to it means that the server has no SASL setup, which is an error.
+    /// first.
+    ///
+    /// # Errors
+    /// Fails with [`SaslError::Rejected`] if the server rejects the token, or answers the first one with none, as a
+    /// server without SASL does. Fails with [`SaslError::Interrupted`] if the connection breaks.
     ///
     /// # Cancel safety
     /// After dropping the future, the mechanism must fail.
     pub async fn exchange(&mut self, token: impl IntoData) -> Result<Option<Bytes>, SaslError> {
-        let request = Request::Sasl { token: Secret(token.into_data()) };
-        let is_opening = std::mem::take(&mut self.is_opening);
-        // Tokens go one at a time and are never committed, so they can share an xid.
-        match self.wire.call(SETUP_XID, &request).await? {
-            Ok(Response::Sasl(Some(token))) => Ok(Some(token.0)),
-            Ok(_) if is_opening => Err(SaslError::Rejected(format!(
-                "the server {} is not set up for SASL; it needs a JAAS file with a Server section",
+        let is_opening = self.is_opening;
+        match self.send(token.into_data()).await? {
+            Answer::Token(token) => Ok(Some(token)),
+            Answer::NoToken if is_opening => Err(SaslError::Rejected(format!(
+                "the server {} is not set up for SASL; it needs a JAAS file with a Server section, and after \
+                 ZooKeeper 3.9.5, DIGEST-MD5 also needs zookeeper.fips-mode=false",
                 self.host
             ))),
-            Ok(_) => Ok(None),
-            Err(ErrorCode::AuthFailed | ErrorCode::SessionClosedRequireSaslAuth) => Err(self.rejection()),
-            Err(code) => Err(io::Error::other(code).into()),
+            Answer::NoToken => Ok(None),
+            Answer::Rejected => Err(self.rejection()),
+        }
+    }
+
+    pub(super) async fn send(&mut self, token: Bytes) -> io::Result<Answer> {
+        self.is_opening = false;
+        // Tokens go one at a time and are never committed, so they can share an xid.
+        match self.wire.call(SETUP_XID, &Request::Sasl { token: Secret(token) }).await? {
+            Ok(Response::Sasl(Some(token))) => Ok(Answer::Token(token.0)),
+            Ok(_) => Ok(Answer::NoToken),
+            Err(ErrorCode::AuthFailed | ErrorCode::SessionClosedRequireSaslAuth) => Ok(Answer::Rejected),
+            Err(code) => Err(io::Error::other(code)),
         }
     }
 
@@ -94,10 +134,16 @@ impl fmt::Debug for SaslChannel<'_> {
 }
 
 trait BoxedMechanism: Send + Sync {
+    fn get_ready<'a>(&'a self, host: &'a str) -> BoxFuture<'a, Result<(), SaslError>>;
+
     fn run<'a>(&'a self, server: SaslChannel<'a>) -> BoxFuture<'a, Result<(), SaslError>>;
 }
 
 impl<M: SaslMechanism> BoxedMechanism for M {
+    fn get_ready<'a>(&'a self, host: &'a str) -> BoxFuture<'a, Result<(), SaslError>> {
+        self.prepare(host).boxed()
+    }
+
     fn run<'a>(&'a self, mut server: SaslChannel<'a>) -> BoxFuture<'a, Result<(), SaslError>> {
         async move { self.authenticate(&mut server).await }.boxed()
     }
@@ -112,13 +158,12 @@ impl Sasl {
         Self(Arc::new(mechanism))
     }
 
-    /// The inner error is a rejection, which trying again would not change.
-    pub(crate) async fn run(&self, wire: &mut Wire, host: &str) -> io::Result<Result<(), String>> {
-        match self.0.run(SaslChannel { wire, host, is_opening: true }).await {
-            Ok(()) => Ok(Ok(())),
-            Err(SaslError::Rejected(reason)) => Ok(Err(reason)),
-            Err(SaslError::Interrupted(cause)) => Err(io::Error::new(cause.kind(), format!("SASL: {cause}"))),
-        }
+    pub(crate) async fn prepare(&self, host: &str) -> Result<(), SaslError> {
+        self.0.get_ready(host).await
+    }
+
+    pub(crate) async fn authenticate(&self, wire: &mut Wire, host: &str) -> Result<(), SaslError> {
+        self.0.run(SaslChannel { wire, host, is_opening: true }).await
     }
 }
 

@@ -204,7 +204,10 @@ async fn a_connect_timeout_lists_each_hosts_cause() {
     let builder =
         Client::builder().connect_string("gone:1,slow:2").connection_timeout(secs(3)).resolver(resolver);
     let error = builder.runtime(tokio::runtime::Handle::current()).connect().await.unwrap_err();
-    assert_eq!(error.to_string(), "connect: not connected: gone:1: no such host; slow:2: no answer");
+    assert_eq!(
+        error.to_string(),
+        "connect: not connected: gone:1: DNS lookup failed: no such host; slow:2: no answer from DNS"
+    );
     assert_eq!(started.elapsed(), secs(3));
 }
 

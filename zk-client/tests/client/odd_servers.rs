@@ -177,6 +177,56 @@ async fn a_resume_that_is_answered_with_another_id_is_a_lost_session() {
     assert_eq!(states.take(4).collect::<Vec<_>>().await, [Connected, Suspended, Lost, Reconnected]);
 }
 
+/// ClickHouse Keeper answers so, while the old session lives on and can still commit its writes.
+#[tokio::test(start_paused = true)]
+async fn a_lost_write_stays_unknown_if_the_resume_is_answered_with_another_id() {
+    for resumes in [true, false] {
+        let writes = Arc::new(AtomicUsize::new(0));
+        let (count, mut sessions) = (writes.clone(), 0);
+        let builder = scripted(move |asked, out| match asked {
+            Asked::Handshake(_) if !resumes => {
+                sessions += 1;
+                grant(sessions, out);
+                true
+            }
+            Asked::Request(_, Request::SetData { .. }) if count.fetch_add(1, Ordering::SeqCst) == 0 => false,
+            asked => answer(asked, out),
+        });
+        let client = builder.connect().await.unwrap();
+        let started = Instant::now();
+        let written = client.set_data().for_path("/a", "").await;
+        if resumes {
+            assert!(written.is_ok());
+            assert_eq!(writes.load(Ordering::SeqCst), 2);
+        } else {
+            unknown(written);
+            assert_eq!(writes.load(Ordering::SeqCst), 1);
+            assert!(started.elapsed() >= client.session_timeout(), "the old session has had time to expire");
+        }
+    }
+}
+
+/// ClickHouse Keeper answers so when it has no leader.
+#[tokio::test(start_paused = true)]
+async fn a_handshake_answered_with_another_protocol_version_is_a_refusal() {
+    let has_leader = Arc::new(AtomicBool::new(false));
+    let leads = has_leader.clone();
+    let builder = scripted(move |asked, out| match asked {
+        Asked::Handshake(_) if !leads.load(Ordering::SeqCst) => {
+            grant(0, out);
+            out[4..8].copy_from_slice(&42_i32.to_be_bytes());
+            false
+        }
+        asked => answer(asked, out),
+    });
+    let error = builder.clone().connect().await.unwrap_err();
+    assert!(error.to_string().contains("refused the handshake"), "{error}");
+
+    has_leader.store(true, Ordering::SeqCst);
+    let client = builder.connect().await.unwrap();
+    assert_eq!((client.session_id(), client.status().connections), (Some(1), 1));
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_throttled_write_goes_again() {
     let mut throttled = 0;

@@ -1,7 +1,8 @@
 //! SASL, with DIGEST-MD5 and with a mechanism of the caller's.
 
 use std::io;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use bytes::BytesMut;
 use testkit::{Backend, FaultProxy, Fixture, Match, OpCode, soon};
@@ -13,7 +14,7 @@ use zk_client::{
 use zk_proto::{ConnectResponse, Record, ReplyHeader, Response, Secret, frame};
 use zk_testserver::{AnyServer, ApacheBuilder, ApacheServer, TestServer};
 
-use crate::support::{reconnect, users};
+use crate::support::{reconnect, secs, users};
 
 /// Text is hashed as ISO 8859-1 where it fits, and a name travels in quotes.
 const USERS: [(&str, &str); 4] = [("bob", "pw"), ("zoë", "pässword"), ("李", "密码"), ("comma", "a,b=c:d")];
@@ -200,4 +201,75 @@ async fn a_server_that_requires_sasl_stops_clients_without_it() {
 async fn a_wrong_password_is_terminal_even_where_the_server_would_carry_on() {
     let server = apache().property("zookeeper.allowSaslFailedClients", true).start().await.unwrap();
     assert!(rejection(login(server.connect_string(), "bob", "guess")).await.contains("rejected"));
+}
+
+/// A builder for these in-memory servers, named `zk0`, `zk1` and so on, and how often they are dialed.
+fn across(servers: &[&TestServer], password: &str) -> (ClientBuilder, Arc<AtomicUsize>) {
+    let targets: Vec<_> = servers.iter().map(|server| (server.dialer(), server.connect_string())).collect();
+    let hosts: Vec<_> = (0..servers.len()).map(|index| format!("zk{index}")).collect();
+    let dials = Arc::new(AtomicUsize::new(0));
+    let count = dials.clone();
+    let builder = login(hosts.join(","), "bob", password).dialer(move |address: String| {
+        count.fetch_add(1, Ordering::SeqCst);
+        // A resolver may have made the address 127.0.0.<index>.
+        let index = address
+            .trim_end_matches(":2181")
+            .trim_end_matches(']')
+            .chars()
+            .last()
+            .unwrap()
+            .to_digit(10)
+            .unwrap();
+        let (dial, address) = &targets[index as usize];
+        dial(address.clone())
+    });
+    (builder, dials)
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_server_without_sasl_stops_no_client_and_keeps_no_session() {
+    let (ready, _) = in_memory().await;
+    let behind = TestServer::builder().in_memory().start().await.unwrap();
+    let (builder, dials) = across(&[&ready, &behind], "pw");
+    let both =
+        |_, port| async move { Ok(vec![([127, 0, 0, 0], port).into(), ([127, 0, 0, 1], port).into()]) };
+    let under_one_name = builder.clone().connect_string("zk").resolver(both);
+    for builder in [builder, under_one_name] {
+        for seed in 0..20 {
+            let client = builder.clone().seed(seed).connect().await.unwrap();
+            assert_eq!(users(&client, "sasl").await, ["bob"]);
+        }
+        assert!(dials.swap(0, Ordering::SeqCst) > 20, "some tried the wrong server first");
+    }
+    assert_eq!(behind.sessions().len(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rejection_is_final_only_once_every_server_has_given_it() {
+    let ((first, _), (second, _)) = (in_memory().await, in_memory().await);
+    second.stop();
+    let (builder, _) = across(&[&first, &second], "guess");
+    let client = builder.build().unwrap();
+    let error = client.sync().for_path("/").await.unwrap_err();
+    assert!(
+        error.is_transient() && error.to_string().contains("zk0 rejected the SASL credentials"),
+        "{error}"
+    );
+    tokio::time::sleep(secs(600)).await;
+    let logins = first.request_count(OpCode::Sasl) / 2;
+    assert!((10..60).contains(&logins), "{logins} logins in over ten minutes");
+
+    second.restart().unwrap();
+    let error = soon(client.wait_connected()).await.unwrap_err();
+    assert!(matches!(error.kind(), ErrorKind::AuthFailed(why) if why.contains("zk0") && why.contains("zk1")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dead_ipv6_address_of_the_same_name_does_not_keep_a_rejection_from_being_final() {
+    let (server, _) = in_memory().await;
+    let (dead, _) = in_memory().await;
+    dead.stop();
+    let both = |_, _| async { Ok(["127.0.0.0:2181", "[::1]:2181"].map(|text| text.parse().unwrap()).into()) };
+    let (builder, _) = across(&[&server, &dead], "guess");
+    assert!(rejection(builder.connect_string("zk").resolver(both)).await.contains("rejected"));
 }

@@ -1,10 +1,16 @@
 //! What several test modules need.
 
 use std::fmt::Debug;
+use std::io;
+use std::process::Command;
+use std::sync::Arc;
 use std::time::Duration;
 
-use testkit::{FaultProxy, Fixture, soon};
-use zk_client::{Client, ConnectionState, Error, ErrorCode, ErrorKind, Result};
+use parking_lot::Mutex;
+use testkit::{FaultProxy, Fixture, eventually, soon};
+use tracing::Dispatch;
+use tracing_subscriber::fmt::format::FmtSpan;
+use zk_client::{Client, ClientBuilder, ConnectionState, Error, ErrorCode, ErrorKind, Result};
 
 pub(crate) const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
@@ -107,4 +113,76 @@ pub(crate) async fn reconnect(client: &Client, cause: impl AsyncFnOnce()) {
     cause().await;
     let status = soon(client.wait_for_status(|now| now.connections > before && now.is_connected())).await;
     assert!(!status.closed, "the client stopped: {:?}", client.wait_connected().await);
+}
+
+/// Waits until the client gives this cause for not being connected.
+pub(crate) async fn assert_fails_with(builder: ClientBuilder, cause: &str) {
+    let client = builder.build().unwrap().fail_fast();
+    let mut last = String::new();
+    eventually(cause, async || {
+        let error = client.sync().for_path("/").await.unwrap_err().to_string();
+        if error != std::mem::replace(&mut last, error.clone()) {
+            println!("{error}");
+        }
+        error.contains(cause)
+    })
+    .await;
+}
+
+#[derive(Clone, Default)]
+struct Log(Arc<Mutex<Vec<u8>>>);
+
+impl io::Write for Log {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.lock().write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Everything that is traced, at every level, while `work` runs.
+pub(crate) async fn traced(work: impl Future<Output = ()>) -> String {
+    // While there is only one subscriber, tracing lets other tests' threads decide which events are wanted.
+    let _second = Dispatch::new(tracing::subscriber::NoSubscriber::new());
+    let log = Log::default();
+    let writer = log.clone();
+    let subscriber =
+        tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE).with_span_events(FmtSpan::CLOSE);
+    let _listening =
+        tracing::subscriber::set_default(subscriber.with_writer(move || writer.clone()).finish());
+    work.await;
+    String::from_utf8(log.0.lock().clone()).unwrap()
+}
+
+/// Runs a program to its end, and shows its output if it fails. Returns its standard output.
+pub(crate) fn run(mut command: Command) -> String {
+    let output = command.output().unwrap_or_else(|cause| panic!("{command:?}: {cause}"));
+    let stdout = String::from_utf8_lossy(&output.stdout).into_owned();
+    assert!(output.status.success(), "{command:?}\n{stdout}{}", String::from_utf8_lossy(&output.stderr));
+    stdout
+}
+
+/// Returns a command that runs the current test again in a child process, with no `ZK_` variable set.
+/// That is the only safe way to give a test an environment of its own.
+pub(crate) fn this_test_as(role: &str) -> Command {
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.args(["--exact", std::thread::current().name().unwrap(), "--include-ignored"]);
+    for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("ZK_")) {
+        command.env_remove(name);
+    }
+    command.env("TEST_CHILD_ROLE", role);
+    command
+}
+
+/// Returns the role that [`this_test_as`] gave this process, or `None` in the parent.
+pub(crate) fn child_role() -> Option<String> {
+    std::env::var("TEST_CHILD_ROLE").ok()
+}
+
+/// Runs a child from [`this_test_as`], while this runtime goes on serving it.
+pub(crate) async fn assert_passes(child: Command) {
+    let output = tokio::task::spawn_blocking(|| run(child)).await.unwrap();
+    assert!(output.contains(" 1 passed"), "{output}");
 }

@@ -1,42 +1,9 @@
 //! Spans, events and metrics. Each test runs on one thread, and listens to that thread only.
 
-use std::io;
-use std::sync::Arc;
-
-use parking_lot::Mutex;
 use testkit::{Fixture, Match};
-use tracing::Dispatch;
-use tracing_subscriber::fmt::format::FmtSpan;
 use zk_client::{Acl, Perms};
 
-use crate::support::reconnect;
-
-#[derive(Clone, Default)]
-struct Log(Arc<Mutex<Vec<u8>>>);
-
-impl io::Write for Log {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.lock().write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-/// Everything that is traced, at every level, while `work` runs.
-async fn traced(work: impl Future<Output = ()>) -> String {
-    // While there is only one subscriber, tracing lets other tests' threads decide which events are wanted.
-    let _second = Dispatch::new(tracing::subscriber::NoSubscriber::new());
-    let log = Log::default();
-    let writer = log.clone();
-    let subscriber =
-        tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE).with_span_events(FmtSpan::CLOSE);
-    let _listening =
-        tracing::subscriber::set_default(subscriber.with_writer(move || writer.clone()).finish());
-    work.await;
-    String::from_utf8(log.0.lock().clone()).unwrap()
-}
+use crate::support::{reconnect, traced};
 
 #[tokio::test(start_paused = true)]
 async fn the_trace_tells_of_calls_retries_and_the_session() {

@@ -6,16 +6,18 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use testkit::{Authority, PATIENCE, eventually};
+use rcgen::{BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair};
+use testkit::{Authority, PATIENCE};
 use tokio_rustls::TlsAcceptor;
 use zk_client::rustls::pki_types::pem::PemObject;
 use zk_client::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use zk_client::rustls::server::WebPkiClientVerifier;
+use zk_client::rustls::sign::{CertifiedKey, SingleCertAndKey};
 use zk_client::rustls::{RootCertStore, ServerConfig, SupportedProtocolVersion, version};
 use zk_client::{Client, ClientBuilder, ErrorKind, TlsFiles};
 use zk_testserver::TestServer;
 
-use crate::support::{reconnect, users};
+use crate::support::{assert_fails_with, reconnect, users};
 
 /// Ends TLS in front of a bundled server, as a proxy would, and wants a client certificate.
 struct Front {
@@ -25,20 +27,30 @@ struct Front {
 }
 
 fn acceptor(authority: &Authority, version: &'static SupportedProtocolVersion) -> TlsAcceptor {
-    let pem = authority.issue("server", &["zk.invalid", "127.0.0.9", "::1"]);
+    acceptor_with(&authority.issue("server", &["zk.invalid", "127.0.0.9", "::1"]), authority, version)
+}
+
+/// `pem` has the server's key and certificate, which need not match. Clients must be certified by `authority`.
+fn acceptor_with(
+    pem: &str,
+    authority: &Authority,
+    version: &'static SupportedProtocolVersion,
+) -> TlsAcceptor {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_slice(authority.certificate().as_bytes()).unwrap()).unwrap();
     let chain = vec![CertificateDer::from_pem_slice(pem.as_bytes()).unwrap()];
     #[allow(deprecated, reason = "ring, as in the client")]
     let crypto = Arc::new(zk_client::rustls::crypto::ring::default_provider());
+    let key = crypto.key_provider.load_private_key(PrivateKeyDer::from_pem_slice(pem.as_bytes()).unwrap());
+    let identity = SingleCertAndKey::from(CertifiedKey::new(chain, key.unwrap()));
     let config = ServerConfig::builder_with_provider(crypto.clone())
         .with_protocol_versions(&[version])
         .unwrap()
         .with_client_cert_verifier(
             WebPkiClientVerifier::builder_with_provider(roots.into(), crypto).build().unwrap(),
         )
-        .with_single_cert(chain, PrivateKeyDer::from_pem_slice(pem.as_bytes()).unwrap());
-    Arc::new(config.unwrap()).into()
+        .with_cert_resolver(Arc::new(identity));
+    Arc::new(config).into()
 }
 
 impl Front {
@@ -74,19 +86,6 @@ fn files(folder: &Authority, authority: &Authority, user: &str) -> TlsFiles {
     let identity = folder.save("client.pem", authority.issue(user, &[]));
     TlsFiles::trusting(folder.save("ca.pem", authority.certificate()))
         .with_client_certificate(&identity, &identity)
-}
-
-async fn assert_fails_with(builder: ClientBuilder, cause: &str) {
-    let client = builder.build().unwrap().fail_fast();
-    let mut last = String::new();
-    eventually(cause, async || {
-        let error = client.sync().for_path("/").await.unwrap_err().to_string();
-        if error != std::mem::replace(&mut last, error.clone()) {
-            println!("{error}");
-        }
-        error.contains(cause)
-    })
-    .await;
 }
 
 async fn assert_carries_large_values(client: &Client) {
@@ -175,10 +174,72 @@ async fn a_failed_handshake_gives_its_real_cause() {
         assert!(error.to_string().contains("UnknownIssuer"), "{error}");
         let anonymous = TlsFiles::trusting(authority.save("ca.pem", authority.certificate()));
         assert_fails_with(front.builder("zk.invalid").tls(anonymous), "CertificateRequired").await;
+        let anonymous = TlsFiles::trusting(authority.save("ca.pem", authority.certificate()));
+        assert_fails_with(front.builder("zk.invalid").tls(anonymous), "asked for a client certificate").await;
         assert_fails_with(front.builder("zk.invalid"), "need TLS").await;
         let plain =
             Client::builder().connect_string(front.server.connect_string()).dialer(front.server.dialer());
         assert_fails_with(plain.tls(files(&authority, &authority, "app")), "secure client port").await;
+    }
+}
+
+/// A self-signed certificate of X.509 version 1. It is refused before its key would be needed.
+const VERSION_1: &str = "-----BEGIN CERTIFICATE-----
+MIIBJTCBzQIUY7fp3lwiwwZxoy3QHghtepyMFwAwCgYIKoZIzj0EAwIwFTETMBEG
+A1UEAwwKemsuaW52YWxpZDAgFw0yNzAxMDIxNTE5NTVaGA8yMTI2MTIwOTE1MTk1
+NVowFTETMBEGA1UEAwwKemsuaW52YWxpZDBZMBMGByqGSM49AgEGCCqGSM49AwEH
+A0IABExGFBuQjt1M0FBMZBVYPjZ4kooSWo8P9L4W7/ECRsnije8T0YsPAvI8+zme
+vVxto2cR5BP2sNmjaY/yzBDPaHUwCgYIKoZIzj0EAwIDRwAwRAIgbEEIQK/hHbLz
+OLR/0pqxflnB9nf7b1EXhUNZVuXtXKgCIHP6tzHzulCh+VcjPuaGoBYiMz+AAVK3
+/S166DMgOCmh
+-----END CERTIFICATE-----
+";
+
+/// Returns a key and its self-signed certificate, whose only name is the common name `zk.invalid`.
+fn self_signed(change: fn(&mut CertificateParams)) -> (String, String) {
+    let mut params = CertificateParams::default();
+    params.distinguished_name.push(DnType::CommonName, "zk.invalid");
+    change(&mut params);
+    let key = KeyPair::generate().unwrap();
+    (key.serialize_pem(), params.self_signed(&key).unwrap().pem())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_common_name_counts_only_for_a_valid_certificate_that_is_itself_trusted() {
+    let authority = Authority::new("ca");
+    let identity = authority.save("client.pem", authority.issue("app", &[]));
+    for version in [&version::TLS12, &version::TLS13] {
+        let front = Front::start(&authority, version).await;
+        let client = |host, key: &str, shown: &str, trusted: &str| {
+            *front.acceptor.lock() = acceptor_with(&format!("{key}{shown}"), &authority, version);
+            front
+                .builder(host)
+                .tls(TlsFiles::trusting(authority.save("ca.pem", trusted)).with_keystore(&identity))
+        };
+        let (key, plain) = self_signed(|_| {});
+        client("ZK.invalid.", &key, &plain, &plain).connect().await.unwrap();
+        assert_fails_with(client("other.invalid", &key, &plain, &plain), "subject alternative name").await;
+
+        let (other_key, marked) =
+            self_signed(|params| params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained));
+        client("zk.invalid", &other_key, &marked, &marked).connect().await.unwrap();
+        assert_fails_with(client("zk.invalid", &other_key, &marked, &plain), "CA:TRUE").await;
+        assert_fails_with(client("zk.invalid", &other_key, &plain, &plain), "BadSignature").await;
+        let (other_key, namesake) = self_signed(|_| {});
+        assert_fails_with(client("zk.invalid", &other_key, &namesake, &plain), "of the same name").await;
+
+        let faults: [(fn(&mut CertificateParams), &str); 3] = [
+            (|params| params.not_after = rcgen::date_time_ymd(2001, 1, 1), "renew"),
+            (|params| params.not_before = rcgen::date_time_ymd(3001, 1, 1), "clock"),
+            (|params| params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth], "serverAuth"),
+        ];
+        for (fault, advice) in faults {
+            let (key, faulty) = self_signed(fault);
+            assert_fails_with(client("zk.invalid", &key, &faulty, &faulty), advice).await;
+        }
+        let issued = client("zk.invalid", "", &authority.issue("zk.invalid", &[]), &authority.certificate());
+        assert_fails_with(issued, "subject alternative name").await;
+        assert_fails_with(client("zk.invalid", &key, VERSION_1, VERSION_1), "X.509 version 1").await;
     }
 }
 
@@ -212,11 +273,7 @@ async fn a_file_that_cannot_be_used_fails_at_once_by_name_without_showing_the_ke
     };
     for (files, name, cause) in [
         (TlsFiles::trusting(ca.with_file_name("absent")), "absent", "os error"),
-        (
-            TlsFiles::trusting(authority.save("store.jks", [0xfe, 0xed, 0xfe, 0xed])),
-            "store.jks",
-            "convert JKS",
-        ),
+        (TlsFiles::trusting(authority.save("store.jks", [0xfe, 0xed, 0xfe, 0xed])), "store.jks", "cut short"),
         (TlsFiles::trusting(authority.save("huge", vec![b'\n'; 5 << 20])), "huge", "4 MiB"),
         (key("keyless", authority.certificate()), "keyless", "no BEGIN PRIVATE KEY"),
         (key("locked", pem.replace("PRIVATE", "ENCRYPTED PRIVATE")), "locked", "encrypted"),
