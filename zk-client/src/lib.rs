@@ -104,6 +104,8 @@ pub use retry::RetryPolicy;
 pub use rustls;
 #[cfg(feature = "sasl")]
 pub use sasl::DigestMd5;
+#[cfg(feature = "kerberos")]
+pub use sasl::Kerberos;
 pub use sasl::{SaslChannel, SaslError, SaslMechanism};
 pub use status::{ConnectionState, SessionId, StateStream, Status};
 #[cfg(feature = "tls")]
