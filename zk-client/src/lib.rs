@@ -21,6 +21,7 @@
 //! | To | Start at |
 //! |---|---|
 //! | set timeouts, a namespace, credentials or TLS | [`ClientBuilder`] |
+//! | take those from the environment or a config file | [`ClientBuilder::from_env`], [`ClientSettings`] |
 //! | create, write and delete nodes | [`CreateBuilder`], [`SetDataBuilder`], [`DeleteBuilder`] |
 //! | read and watch nodes | [`ReadBuilder`], [`Watch`], [`WatchStream`] |
 //! | write several nodes atomically | [`Transaction`] |
@@ -51,8 +52,10 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `tls` | TLS, with `TlsFiles` or your own rustls settings |
+//! | `tls` | TLS, with `TlsFiles` (PEM, JKS or PKCS#12) or your own rustls settings |
 //! | `sasl` | SASL DIGEST-MD5, as `DigestMd5` |
+//! | `kerberos` | SASL GSSAPI, as `Kerberos`; it links the system's GSS-API library |
+//! | `serde` | `Deserialize` for [`ClientSettings`] |
 //! | `gzip` | `compressed` and `decompressed`, in Curator's format |
 //! | `metrics` | counters, gauges and histograms through the `metrics` crate |
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
@@ -86,7 +89,7 @@ mod tls;
 mod watch;
 mod wire;
 
-pub use builder::ClientBuilder;
+pub use builder::{ClientBuilder, ClientSettings};
 pub use bytes::Bytes;
 pub use cleanup::ProtectedNode;
 pub use data::{Children, Created, IntoData, NodeData};

@@ -1,6 +1,10 @@
 //! Configuring and starting a client.
 
+mod client_settings;
+mod four_letter_word;
+mod from_settings;
 mod security;
+mod values;
 
 use std::future::Future;
 use std::io;
@@ -8,6 +12,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use client_settings::ClientSettings;
 use futures::{FutureExt, TryFutureExt};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::runtime::Handle;
@@ -264,7 +269,10 @@ impl ClientBuilder {
         self
     }
 
-    /// Replaces the system's name resolution. It is given a host and a port, afresh for each try.
+    /// Replaces the system's name resolution. It is given a host and a port, afresh for each try. A slow lookup
+    /// is left to finish for up to a minute, while the host's last known addresses are tried.
+    ///
+    /// It may block, unless the client runs on [your runtime](Self::runtime).
     pub fn resolver<F, Fut>(mut self, resolve: F) -> Self
     where
         F: Fn(String, u16) -> Fut + Send + Sync + 'static,
