@@ -6,9 +6,14 @@ mod bulk_writes;
 mod cleanup;
 mod connection;
 mod ensemble;
+mod finding_servers;
 #[cfg(feature = "gzip")]
 mod gzip;
 mod hardened_servers;
+#[cfg(feature = "kerberos")]
+mod kerberos;
+#[cfg(feature = "tls")]
+mod keystores;
 mod lease;
 mod limits;
 mod lost_writes;
@@ -21,6 +26,7 @@ mod retries;
 #[cfg(feature = "sasl")]
 mod sasl;
 mod server_load;
+mod settings;
 mod shutdown;
 mod support;
 mod telemetry;
