@@ -17,7 +17,8 @@ fn refusal_of(change: impl FnOnce(&mut ClientSettings)) -> String {
 
 #[test]
 fn a_setting_that_cannot_be_honoured_is_named_without_its_secret() {
-    let cases: [(fn(&mut ClientSettings), &str); 9] = [
+    type Change = fn(&mut ClientSettings);
+    let cases: [(Change, &str); 9] = [
         (|_| {}, "ZK_CONNECT"),
         (|settings| settings.connect = Some("u:hunter2@zk".into()), "takes no credentials"),
         (|settings| settings.auth = vec!["hunter2".into()], "digest:USER:PASSWORD"),

@@ -228,7 +228,8 @@ async fn a_common_name_counts_only_for_a_valid_certificate_that_is_itself_truste
         let (other_key, namesake) = self_signed(|_| {});
         assert_fails_with(client("zk.invalid", &other_key, &namesake, &plain), "of the same name").await;
 
-        let faults: [(fn(&mut CertificateParams), &str); 3] = [
+        type Change = fn(&mut CertificateParams);
+        let faults: [(Change, &str); 3] = [
             (|params| params.not_after = rcgen::date_time_ymd(2001, 1, 1), "renew"),
             (|params| params.not_before = rcgen::date_time_ymd(3001, 1, 1), "clock"),
             (|params| params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth], "serverAuth"),
