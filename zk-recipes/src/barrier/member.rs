@@ -137,7 +137,9 @@ impl Drop for BarrierMember {
                 round.remove_ready_if_deserted().await
             };
             if let Err(error) = cleaned.await {
-                tracing::debug!(%error, "cannot clean up after a barrier's member");
+                round
+                    .client
+                    .report(move || tracing::debug!(%error, "cannot clean up after a barrier's member"));
             }
         });
     }
