@@ -166,7 +166,7 @@ impl Reconciler {
         }
     }
 
-    /// Creates the node at exactly `path`, or else its missing parents.
+    /// Creates the node at exactly `path`, and its missing parents.
     async fn create(
         &mut self,
         client: &Client,
@@ -180,20 +180,24 @@ impl Reconciler {
             CreateMode::PersistentSequentialWithTtl(ttl) => CreateMode::PersistentWithTtl(ttl),
             mode => mode,
         };
-        // The handle can delete before the create is sent, so the task holds a guard of its own meanwhile.
-        self.state.set_owned(Some(self.guard(path, owner)));
-        let mut under_way = self.state.own(self.guard(path, owner));
-        let result = client.create().with_mode(mode).for_path(path, desired.data.clone()).await;
-        under_way.forget();
-        let may_exist = result.as_ref().err().is_none_or(Error::is_outcome_unknown);
-        self.state.set_owned(may_exist.then(|| self.guard(path, owner)));
-        match result {
-            Ok(node) => self.written = Some(Written { czxid: node.stat.czxid, revision: desired.revision }),
-            Err(error) if is_refusal(&error, ErrorCode::NoNode) => ensure_parents(client, path).await?,
-            Err(error) if calls_for_another_read(&error) => {}
-            Err(error) => return Err(error),
+        loop {
+            // The handle can delete before the create is sent, so the task holds a guard of its own meanwhile.
+            self.state.set_owned(Some(self.guard(path, owner)));
+            let mut under_way = self.state.own(self.guard(path, owner));
+            let result = client.create().with_mode(mode).for_path(path, desired.data.clone()).await;
+            under_way.forget();
+            let may_exist = result.as_ref().err().is_none_or(Error::is_outcome_unknown);
+            self.state.set_owned(may_exist.then(|| self.guard(path, owner)));
+            match result {
+                Ok(node) => {
+                    self.written = Some(Written { czxid: node.stat.czxid, revision: desired.revision });
+                    return Ok(());
+                }
+                Err(error) if is_refusal(&error, ErrorCode::NoNode) => ensure_parents(client, path).await?,
+                Err(error) if calls_for_another_read(&error) => return Ok(()),
+                Err(error) => return Err(error),
+            }
         }
-        Ok(())
     }
 
     fn guard(&self, path: &str, owner: Option<SessionId>) -> DeleteGuard {

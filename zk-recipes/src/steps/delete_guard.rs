@@ -48,7 +48,8 @@ impl Drop for DeleteGuard {
         if let Some(path) = self.path.take()
             && let Err(error) = self.request(&self.client).in_background(path)
         {
-            tracing::debug!(%error, "cannot delete a node whose owner was dropped");
+            self.client
+                .report(move || tracing::debug!(%error, "cannot delete a node whose owner was dropped"));
         }
     }
 }

@@ -3,34 +3,55 @@
 use zk_client::{Bytes, Children, Client, ErrorCode, Op, RecipeExt, Result, Watch, path};
 
 use super::errors::{is_refusal, tolerate};
+use super::outage::patient;
 
 /// Creates a persistent node, unless it exists.
 pub(crate) async fn ensure_node(client: &Client, path: &str, data: Bytes) -> Result<()> {
-    while client.check_exists().for_path(path).await?.is_none() {
+    if client.check_exists().for_path(path).await?.is_some() {
+        return Ok(());
+    }
+    loop {
         match client.create().for_path(path, data.clone()).await {
-            Ok(_) => break,
-            Err(error) if is_refusal(&error, ErrorCode::NodeExists) => break,
             Err(error) if is_refusal(&error, ErrorCode::NoNode) => ensure_parents(client, path).await?,
             Err(error) if error.is_outcome_unknown() => client.back_off(error).await?,
-            Err(error) => return Err(error),
+            result => return tolerate(result, ErrorCode::NodeExists).map(drop),
         }
     }
-    Ok(())
 }
 
-/// Creates the missing ancestors of `path` as containers. They can vanish again, so callers loop.
-///
-/// Servers never sweep a container that has had no child, and the caller may be cancelled before it creates one.
-/// So a child is created and deleted in the same round trip.
+/// Creates the missing ancestors of `path` as containers. They can be swept from the moment that this returns, so
+/// callers send their own create next, and loop.
 pub(crate) async fn ensure_parents(client: &Client, path: &str) -> Result<()> {
-    let probe = path::child(path::split(path).0, &format!("_c_{}-probe", client.unique_id()));
+    let _sweepable = MakeSweepable { client, directory: path::split(path).0 };
     let mut pipeline = client.pipeline();
     let parents = pipeline.create_parent_containers(path);
-    // If this is refused, the caller's own create is about to say why.
-    let _ = pipeline.transaction(client.transaction().ops(create_and_delete(&probe)));
     match pipeline.send().await?.take(parents) {
         Err(error) if error.is_transient() => client.back_off(error).await,
         result => result,
+    }
+}
+
+/// When dropped, creates and deletes a child of the directory in the background.
+///
+/// Servers never sweep a container that has had no child, and whoever creates one may be cancelled before it adds
+/// a child. Doing this together with the container's create would let frequent sweeps win against a distant client
+/// every time.
+struct MakeSweepable<'a> {
+    client: &'a Client,
+    directory: &'a str,
+}
+
+impl Drop for MakeSweepable<'_> {
+    fn drop(&mut self) {
+        let client = patient(self.client);
+        let probe = path::child(self.directory, &format!("_c_{}-probe", client.unique_id()));
+        self.client.spawn_background(async move {
+            while let Err(error) = client.transaction().ops(create_and_delete(&probe)).commit().await {
+                if !error.is_transient() || client.back_off(error).await.is_err() {
+                    return;
+                }
+            }
+        });
     }
 }
 
