@@ -5,9 +5,11 @@ mod barriers;
 mod bulk;
 mod config;
 mod counter;
+mod kept_nodes;
 mod locks;
 mod ordered_queues;
 mod queue;
+mod values;
 mod writes;
 
 pub(crate) use actor::Actor;
@@ -40,6 +42,11 @@ pub(crate) enum Workload {
     Barrier,
     DoubleBarrier,
     Counter,
+    Values,
+    PersistentNode,
+    TtlNode,
+    Group,
+    Discovery,
 }
 
 impl Workload {
@@ -60,6 +67,11 @@ impl Workload {
         Self::Barrier,
         Self::DoubleBarrier,
         Self::Counter,
+        Self::Values,
+        Self::PersistentNode,
+        Self::TtlNode,
+        Self::Group,
+        Self::Discovery,
     ];
 
     /// Takes steps until one that began after healing has succeeded.
@@ -94,13 +106,20 @@ impl Workload {
             Self::Barrier => barriers::single(actor).await,
             Self::DoubleBarrier => barriers::double(actor).await,
             Self::Counter => counter::step(actor).await,
+            Self::Values => values::step(actor).await,
+            Self::PersistentNode => kept_nodes::persistent_node(actor).await,
+            Self::TtlNode => kept_nodes::ttl_node(actor).await,
+            Self::Group => kept_nodes::group(actor).await,
+            Self::Discovery => kept_nodes::discovery(actor).await,
         }
     }
 }
 
 /// Makes the nodes that workloads take for granted.
 pub(crate) async fn prepare(client: &Client) -> Result<()> {
-    for path in [FENCED].iter().chain(&writes::NODES).chain(&[CONFIG]).chain(&config::REGISTERS) {
+    for path in
+        [FENCED, values::VALUES].iter().chain(&writes::NODES).chain(&[CONFIG]).chain(&config::REGISTERS)
+    {
         client.create().idempotent().for_path(path, "").await?;
     }
     Ok(())
