@@ -10,7 +10,7 @@ use zk_testserver::{ApacheEnsemble, ApacheServer, FaultProxy};
 use crate::harness::{self, Workers};
 use crate::implementation::Implementation;
 use crate::job::{Job, LAST_VALUE, Work};
-use crate::load::Meter;
+use crate::load::{Figure, Meter};
 use crate::measure::{Sample, timed};
 use crate::target::Target;
 use crate::tree::{Shape, Tree};
@@ -83,10 +83,12 @@ impl Fleet {
         let mut target = Target::connect(addresses.join(","), None).await?;
         let mut tree = target.take_tree(self.tree).await?;
         let mut job = Job::new(&self.work, target.address.clone(), &tree);
-        let link;
-        if self.servers == Servers::OneOverGigabit {
-            link = FaultProxy::start(&target.address).await?;
-            link.limit_bandwidth(GIGABIT);
+        let mut proxy = None;
+        if ensemble.is_none() {
+            let link = proxy.insert(FaultProxy::start(&target.address).await?);
+            if self.servers == Servers::OneOverGigabit {
+                link.limit_bandwidth(GIGABIT);
+            }
             job.address = link.connect_string();
         }
         let mut worker = workers.take(implementation).await?;
@@ -96,6 +98,9 @@ impl Fleet {
         }
 
         let mut meter = Meter::start(servers).await?;
+        if let Some(proxy) = &proxy {
+            proxy.clear_log();
+        }
         let ((), elapsed) = timed(worker.pid(), async {
             let Some(event) = self.event else {
                 worker.go().await?;
@@ -112,6 +117,10 @@ impl Fleet {
             tokio::try_join!(worker.go(), conduct).map(drop)
         })
         .await?;
+        // Servers count a deletion twice for a persistent watch, so the rows that delete nodes use the proxy's count.
+        if let Some(proxy) = &proxy {
+            meter.total.insert(Figure::Notifications, proxy.traffic().notifications);
+        }
         let report = worker.report().await?;
         workers.put_back(implementation, worker);
         target.client.close().await;

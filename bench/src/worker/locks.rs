@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use super::{Held, Library, in_tasks, timed};
 use crate::job::{Job, Lock, READ_ONLY_NODE, Report, SETTLING, is_to_fail};
 
-/// Our client keeps further waiters of one lock in memory, where the server does not show them.
+/// At least so many waiters of a session have nodes. Our client keeps those beyond its bound in memory.
 const QUEUED_PER_SESSION: usize = 64;
 
 /// A critical section that notices a second holder, and a grant out of the queue's order.
