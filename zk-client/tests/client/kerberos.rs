@@ -203,6 +203,7 @@ async fn a_login_works_from_the_ticket_cache_and_each_failure_names_its_cause() 
         ("logs in", "absent", None),
         ("logs in", "absent", Some(("ZK_KERBEROS_SERVER_PRINCIPAL", "zookeeper/_HOST@ZK.TEST"))),
         ("logs in", "absent", Some(("ZK_KERBEROS_PRINCIPAL", "app"))),
+        ("logs in", "app", Some(("KRB5CCNAME", "MEMORY:app"))),
         ("no ticket", "absent", None),
         ("no ticket", "app", Some(("ZK_KERBEROS_PRINCIPAL", "brief"))),
         ("unknown principal: the KDC does not know the client's", "deleted", None),
