@@ -1,4 +1,4 @@
-//! Completing commands and paths in the shell.
+//! Completing commands, flags and paths in the shell.
 
 use std::time::Duration;
 
@@ -14,7 +14,8 @@ use zk_client::{Client, path};
 use crate::line::{self, Line};
 use crate::output::escape;
 
-const PATIENCE: Duration = Duration::from_secs(2);
+/// How long Tab waits for the server.
+const LISTING_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(crate) struct Completion {
     runtime: Handle,
@@ -28,17 +29,14 @@ fn last_word(typed: &str) -> Option<(usize, String)> {
     }
     ["", "\"", "'"].into_iter().find_map(|closing| {
         let closed = [typed, closing].concat();
-        let word = *line::words(&closed).ok()?.last()?;
-        let quoted = ['"', '\''].map(|quote| format!("{quote}{word}{quote}"));
-        let before =
-            quoted.iter().find_map(|quoted| closed.strip_suffix(quoted)).or(closed.strip_suffix(word))?;
-        Some((before.len(), word.to_owned()))
+        let word = line::split(&closed).ok()?.pop()?;
+        (word.span.end == closed.len()).then_some((word.span.start, word.text))
     })
 }
 
 impl Completion {
     pub(crate) fn new(runtime: Handle, client: &Client) -> Self {
-        Self { runtime, client: client.fail_fast().with_timeout(PATIENCE) }
+        Self { runtime, client: client.fail_fast().with_timeout(LISTING_TIMEOUT) }
     }
 
     fn paths(&self, start: &str) -> Vec<Pair> {
@@ -61,19 +59,33 @@ fn commands(prefix: &str) -> Vec<Pair> {
     names.map(|name| Pair { display: name.to_owned(), replacement: format!("{name} ") }).collect()
 }
 
+/// The long flags of the command that `typed` starts with.
+fn flags(typed: &str, prefix: &str) -> Vec<Pair> {
+    let mut grammar = Line::command();
+    // Building gives each command the global flags.
+    grammar.build();
+    let Some(command) = typed.split_whitespace().find_map(|word| grammar.find_subcommand(word)) else {
+        return Vec::new();
+    };
+    let names = command.get_arguments().filter_map(|argument| Some(format!("--{}", argument.get_long()?)));
+    let matching = names.filter(|name| name.starts_with(prefix));
+    matching.map(|name| Pair { replacement: format!("{name} "), display: name }).collect()
+}
+
 impl Completer for Completion {
     type Candidate = Pair;
 
     fn complete(&self, text: &str, cursor: usize, _: &Context<'_>) -> rustyline::Result<(usize, Vec<Pair>)> {
         Ok(match text.get(..cursor).and_then(last_word) {
             Some((start, word)) if text[..start].trim().is_empty() => (start, commands(&word)),
+            Some((start, word)) if word.starts_with('-') => (start, flags(text, &word)),
             Some((start, word)) if word.starts_with('/') => {
                 let mut paths = self.paths(&word);
                 // The editor inserts what all candidates start with, which must not be a lone quote.
                 if paths.iter().any(|pair| pair.replacement.starts_with('/')) && paths.len() > 1 {
-                    paths.iter_mut().for_each(|pair| {
-                        pair.replacement = pair.replacement.trim_start_matches(['"', '\'']).to_owned()
-                    });
+                    for pair in &mut paths {
+                        pair.replacement = pair.replacement.trim_start_matches(['"', '\'']).to_owned();
+                    }
                 }
                 (start, paths)
             }

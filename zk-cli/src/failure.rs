@@ -3,12 +3,17 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
+use zk_client::ErrorKind;
+
 use crate::output::escape;
 
 pub(crate) type Outcome<T = ()> = Result<T, Failure>;
 
 pub(crate) const FAILED: u8 = 1;
 pub(crate) const MISUSED: u8 = 2;
+
+pub(crate) const RAISE_REQUEST_LIMIT: &str =
+    "if the servers' jute.maxbuffer is higher, raise --max-request-size";
 
 pub(crate) const SIGINT: i32 = 2;
 pub(crate) const SIGPIPE: i32 = 13;
@@ -38,6 +43,10 @@ impl Failure {
         Self { message: Some(message.to_string()), ..Self::silent(status) }
     }
 
+    pub(crate) fn failed(message: impl Display) -> Self {
+        Self::new(FAILED, message)
+    }
+
     pub(crate) fn misuse(message: impl Display) -> Self {
         Self::new(MISUSED, message)
     }
@@ -57,13 +66,30 @@ impl Failure {
         Self { interrupt: self.interrupt.and(Some(Interrupt::Diverted)), ..self }
     }
 
+    /// Says in front of the message where the failure happened.
+    pub(crate) fn at(self, place: impl Display) -> Self {
+        Self { message: self.message.map(|message| format!("{place}: {message}")), ..self }
+    }
+
     pub(crate) fn at_line(self, number: usize) -> Self {
-        Self { message: self.message.map(|message| format!("line {number}: {message}")), ..self }
+        self.at(format_args!("line {number}"))
+    }
+
+    /// Says after the message what to do about it, or what became of the work.
+    pub(crate) fn with_advice(self, advice: impl Display) -> Self {
+        Self { message: self.message.map(|message| format!("{message}; {advice}")), ..self }
+    }
+
+    /// Replaces the status, unless a signal is the cause.
+    pub(crate) fn with_status(self, status: u8) -> Self {
+        if self.status > 128 { self } else { Self { status, ..self } }
     }
 
     /// Prints the message, if there is one, and returns the status.
     pub(crate) fn report(self) -> u8 {
-        self.message.as_deref().into_iter().for_each(warn);
+        if let Some(message) = &self.message {
+            warn(message);
+        }
         self.status
     }
 }
@@ -72,22 +98,37 @@ impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::BrokenPipe => Self::by_signal(SIGPIPE),
-            _ => Self::new(FAILED, error),
+            _ => Self::failed(error),
         }
     }
 }
 
-macro_rules! plain_failures {
-    ($($error:ty),+) => {$(
-        impl From<$error> for Failure {
-            fn from(error: $error) -> Self {
-                Self::new(FAILED, error)
-            }
+impl From<zk_client::Error> for Failure {
+    fn from(error: zk_client::Error) -> Self {
+        let failure = Self::failed(&error);
+        match error.kind() {
+            ErrorKind::RequestTooLarge { .. } => failure.with_advice(RAISE_REQUEST_LIMIT),
+            ErrorKind::ReplyTooLarge { .. } => failure.with_advice("raise --max-reply-size"),
+            ErrorKind::Closed => failure.with_advice("connect starts a new session"),
+            _ => failure,
         }
-    )+};
+    }
 }
 
-plain_failures!(zk_client::Error, zk_recipes::Error, rustyline::error::ReadlineError);
+impl From<zk_recipes::Error> for Failure {
+    fn from(error: zk_recipes::Error) -> Self {
+        match error.client_error() {
+            Some(cause) => cause.clone().into(),
+            None => Self::failed(error),
+        }
+    }
+}
+
+impl From<rustyline::error::ReadlineError> for Failure {
+    fn from(error: rustyline::error::ReadlineError) -> Self {
+        Self::failed(error)
+    }
+}
 
 /// Prints help, which is a success, or keeps the first paragraph of the complaint.
 impl From<clap::Error> for Failure {

@@ -1,9 +1,12 @@
 //! One line of a script or the shell.
 
+use std::ops::Range;
+
 use clap::Parser;
 
 use crate::failure::{Failure, Outcome};
 use crate::grammar::{self, Command};
+use crate::input::is_blank;
 
 #[derive(Parser)]
 #[command(name = "zk", about = None, long_about = None, no_binary_name = true, arg_required_else_help = false)]
@@ -27,45 +30,73 @@ impl Line {
     }
 }
 
-/// Files that were joined can have a byte-order mark on any line, and old editors end one with Ctrl-Z.
-fn is_blank(character: char) -> bool {
-    character.is_whitespace() || matches!(character, '\u{feff}' | '\u{1a}')
+/// One word of a line, and where it was typed, with any quotes.
+pub(crate) struct Word {
+    pub(crate) text: String,
+    pub(crate) span: Range<usize>,
+}
+
+/// Splits the text after an opening quote into the word and what follows its closing quote. A doubled quote
+/// stands for one.
+fn split_quoted(mut rest: &str, quote: char) -> Outcome<(String, &str)> {
+    let mut word = String::new();
+    loop {
+        let Some((piece, after)) = rest.split_once(quote) else {
+            return Err(Failure::misuse(format!("the closing {quote} is missing on this line")));
+        };
+        word.push_str(piece);
+        match after.strip_prefix(quote) {
+            Some(more) => {
+                word.push(quote);
+                rest = more;
+            }
+            None if after.starts_with(|next| !is_blank(next)) => {
+                return Err(Failure::misuse(format!(
+                    "text follows a closing {quote}; {}, and inside them that kind of quote is written twice",
+                    grammar::QUOTE_THE_DATA
+                )));
+            }
+            None => return Ok((word, after)),
+        }
+    }
 }
 
 /// Splits as zkCli.sh does: quotes count only around a whole word, and a backslash is plain. So JSON without
 /// spaces needs no quoting.
-pub(crate) fn words(line: &str) -> Outcome<Vec<&str>> {
+pub(crate) fn split(line: &str) -> Outcome<Vec<Word>> {
+    let line = line.trim_end_matches(is_blank);
     let mut words = Vec::new();
-    let mut rest = line.trim_matches(is_blank);
+    let mut rest = line.trim_start_matches(is_blank);
     while let Some(first) = rest.chars().next() {
-        let (word, after) = match first {
+        let (text, after) = match first {
             '#' if words.is_empty() || rest[1..].starts_with(is_blank) => break,
-            '"' | '\'' => {
-                let quoted = rest[1..].split_once(first);
-                quoted
-                    .ok_or_else(|| Failure::misuse(format!("the closing {first} is missing on this line")))?
-            }
+            '"' | '\'' => split_quoted(&rest[1..], first)?,
             '“' | '”' | '„' | '‘' | '’' => {
                 return Err(Failure::misuse(format!("{first} is a typographic quote; write \" or '")));
             }
-            _ => rest.split_at(rest.find(is_blank).unwrap_or(rest.len())),
+            _ => {
+                let (word, after) = rest.split_at(rest.find(is_blank).unwrap_or(rest.len()));
+                (word.to_owned(), after)
+            }
         };
-        if after.starts_with(|next| !is_blank(next)) {
-            let advice = "to have one kind of quote in a word, put the other kind around it";
-            return Err(Failure::misuse(format!("text follows a closing {first}; {advice}")));
-        }
-        words.push(word);
+        words.push(Word { text, span: line.len() - rest.len()..line.len() - after.len() });
         rest = after.trim_start_matches(is_blank);
     }
     Ok(words)
 }
 
+pub(crate) fn words(line: &str) -> Outcome<Vec<String>> {
+    Ok(split(line)?.into_iter().map(|word| word.text).collect())
+}
+
 /// The word as it has to be typed.
 pub(crate) fn quote(word: &str) -> String {
-    match (word.contains(is_blank), word.contains('"')) {
-        (false, _) => word.to_owned(),
-        (true, false) => format!("\"{word}\""),
-        (true, true) => format!("'{word}'"),
+    if !(word.is_empty() || word.contains(is_blank) || word.starts_with(['"', '\''])) {
+        word.to_owned()
+    } else if word.contains('"') {
+        format!("'{}'", word.replace('\'', "''"))
+    } else {
+        format!("\"{word}\"")
     }
 }
 
@@ -84,6 +115,13 @@ mod tests {
             ("#it's a comment", &[]),
         ] {
             assert_eq!(words(line).unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn any_word_can_be_quoted() {
+        for word in ["", "plain", "a b", r#"it's "so""#, "'", "\"", r#"'a' "b""#] {
+            assert_eq!(words(&format!("set {}", quote(word))).unwrap(), ["set", word]);
         }
     }
 

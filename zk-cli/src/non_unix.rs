@@ -1,12 +1,24 @@
 //! What stands in for process groups and signals on a system that has neither.
 
 pub(crate) mod lock {
-    use crate::commands::Runner;
+    use zk_client::Client;
+
+    use super::signals::Listener;
     use crate::failure::{Failure, Outcome};
     use crate::grammar::Lock;
+    use crate::input::Mode;
 
-    pub(crate) async fn run(_: &mut Runner, _: Lock) -> Outcome {
+    pub(crate) async fn run(_: &Client, _: Mode, _: Listener, _: Lock) -> Outcome {
         Err(Failure::misuse("lock needs a Unix system, where it can stop all that a program has started"))
+    }
+}
+
+pub(crate) mod pipe {
+    use crate::failure::Failure;
+
+    /// Never ends: here only the next write shows that the reader has gone.
+    pub(crate) async fn reader_gone() -> Failure {
+        std::future::pending().await
     }
 }
 

@@ -1,7 +1,7 @@
 //! Results as text or JSON, made safe for a terminal.
 
 use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -32,17 +32,41 @@ pub(crate) fn escape(bytes: &[u8], keep: &[char]) -> String {
     text
 }
 
-/// JSON leaves some control characters as they are; they can only be inside its strings.
-fn json_line(value: &Value) -> String {
-    let mut line = String::new();
-    for character in value.to_string().chars() {
-        if is_unsafe(character) {
-            line += &format!("\\u{:04x}", u32::from(character));
+/// Escapes what JSON leaves as it is, and a terminal would act on or an editor would drop. Such characters can
+/// only be inside the strings of compact JSON.
+pub(crate) fn escape_json(json: String) -> String {
+    let needs_escape =
+        |character| is_unsafe(character) || matches!(character, '\u{2028}' | '\u{2029}' | '\u{feff}');
+    if !json.contains(needs_escape) {
+        return json;
+    }
+    let mut escaped = String::with_capacity(json.len());
+    for character in json.chars() {
+        if needs_escape(character) {
+            escaped += &format!("\\u{:04x}", u32::from(character));
         } else {
-            line.push(character);
+            escaped.push(character);
         }
     }
-    line + "\n"
+    escaped
+}
+
+fn json_line(value: &Value) -> String {
+    escape_json(value.to_string()) + "\n"
+}
+
+/// A number with its noun, as in `1 node` and `2 nodes`.
+pub(crate) fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// A time of the server's, which counts milliseconds from 1970.
+pub(crate) fn server_time(millis: i64) -> SystemTime {
+    UNIX_EPOCH + Duration::from_millis(millis.clamp(0, LAST_MILLISECOND).unsigned_abs())
+}
+
+pub(crate) fn rfc3339(time: SystemTime) -> String {
+    humantime::format_rfc3339_millis(time.clamp(UNIX_EPOCH, server_time(LAST_MILLISECOND))).to_string()
 }
 
 /// Ids are text in JSON too, since most readers round numbers of 64 bits.
@@ -51,10 +75,7 @@ pub(crate) fn hex(id: i64) -> String {
 }
 
 fn stat_fields(stat: &Stat) -> [(&'static str, Value); 11] {
-    let time = |millis: i64| {
-        let since_epoch = Duration::from_millis(millis.clamp(0, LAST_MILLISECOND).unsigned_abs());
-        humantime::format_rfc3339_millis(UNIX_EPOCH + since_epoch).to_string()
-    };
+    let time = |millis| rfc3339(server_time(millis));
     [
         ("cZxid", hex(stat.czxid).into()),
         ("ctime", time(stat.ctime).into()),
@@ -82,13 +103,15 @@ pub(crate) fn node_json(path: &str, data: &[u8], stat: &Stat) -> Value {
     json!({ "path": path, key: data, "stat": stat_json(stat) })
 }
 
-/// The line for a `-w` watch that has fired, with zkCli.sh's names.
+/// The line for an event of `-w` or `addWatch`, with zkCli.sh's names.
 pub(crate) fn event_line(event: &WatchEvent, as_json: bool) -> String {
     let kind = match event {
         WatchEvent::Created(_) => "NodeCreated",
         WatchEvent::Deleted(_) => "NodeDeleted",
         WatchEvent::DataChanged(_) => "NodeDataChanged",
         WatchEvent::ChildrenChanged(_) => "NodeChildrenChanged",
+        WatchEvent::Disconnected => "Disconnected",
+        WatchEvent::Gap => "Gap",
         _ => "SessionLost",
     };
     match event.path() {
@@ -126,10 +149,13 @@ impl Output {
         for line in lines {
             writeln!(self.stream, "{}", escape(line.as_ref(), &[]))?;
         }
-        stat.into_iter().flat_map(stat_fields).try_for_each(|(name, value)| match value {
-            Value::String(text) => writeln!(self.stream, "{name} = {text}"),
-            number => writeln!(self.stream, "{name} = {number}"),
-        })
+        for (name, value) in stat.into_iter().flat_map(stat_fields) {
+            match value {
+                Value::String(text) => writeln!(self.stream, "{name} = {text}")?,
+                number => writeln!(self.stream, "{name} = {number}")?,
+            }
+        }
+        Ok(())
     }
 
     /// Prints a result that has no text of its own.
@@ -153,6 +179,11 @@ impl Output {
     pub(crate) fn event(&mut self, event: &WatchEvent) -> io::Result<()> {
         self.stream.write_all(event_line(event, self.wants_json).as_bytes())?;
         self.flush()
+    }
+
+    /// The stream itself, for text that is already safe for a terminal.
+    pub(crate) fn stream(&mut self) -> &mut impl Write {
+        &mut self.stream
     }
 
     pub(crate) fn flush(&mut self) -> io::Result<()> {

@@ -1,33 +1,23 @@
 //! Commands from standard input, each run as soon as its line has come.
 
-use std::io::{self, BufRead, BufReader, Read};
+use std::io;
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
-use futures::{FutureExt, StreamExt};
+use futures::FutureExt;
 use tokio::sync::mpsc;
 
 use crate::commands::Runner;
 use crate::failure::{Failure, Outcome, SIGINT, SIGPIPE};
 use crate::grammar::Command;
+use crate::input::{Lines, MAX_LINE};
 use crate::line::Line;
 
-/// Well above the largest node.
-const MAX_LINE: usize = 16 << 20;
-
 /// Sends each line, until the input ends or cannot be read any further.
-fn read_lines(lines: &mpsc::Sender<Outcome<String>>) -> Outcome {
-    let mut input = BufReader::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).build(io::stdin()));
-    loop {
-        let mut bytes = Vec::new();
-        match input.by_ref().take(MAX_LINE as u64 + 1).read_until(b'\n', &mut bytes)? {
-            0 => return Ok(()),
-            size if size > MAX_LINE => return Err(Failure::misuse("it is longer than the limit of 16 MiB")),
-            _ => {}
-        }
-        for line in bytes.trim_ascii_end().split(|byte| *byte == b'\r') {
-            if lines.blocking_send(text(line)).is_err() {
-                return Ok(());
-            }
+fn read_lines(sender: &mpsc::Sender<Outcome<String>>) {
+    let mut lines = Lines::new(io::stdin(), MAX_LINE);
+    while let Some(line) = lines.next().transpose() {
+        let is_last = line.is_err();
+        if sender.blocking_send(line.and_then(|line| text(&line))).is_err() || is_last {
+            return;
         }
     }
 }
@@ -59,10 +49,10 @@ async fn run_line(runner: &mut Runner, text: Outcome<String>) -> Outcome<bool> {
 
 pub(crate) async fn run(runner: &mut Runner, keep_going: bool) -> Outcome {
     let (sender, mut lines) = mpsc::channel(1);
-    std::thread::Builder::new()
-        .spawn(move || read_lines(&sender).map_err(|failure| drop(sender.blocking_send(Err(failure)))))?;
+    std::thread::Builder::new().spawn(move || read_lines(&sender))?;
     let interrupted = [SIGINT, SIGPIPE].map(|signal| Failure::by_signal(signal).status);
-    let (mut number, mut outcome) = (0, Ok(()));
+    let mut number = 0;
+    let mut outcome = Ok(());
     loop {
         runner.signals.check_termination()?;
         let text = tokio::select! {

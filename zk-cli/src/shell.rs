@@ -7,16 +7,19 @@ use rustyline::error::ReadlineError;
 use rustyline::history::{FileHistory, History};
 use rustyline::{CompletionType, Config, Editor, ExternalPrinter};
 use tokio::runtime::Handle;
-use zk_client::WatchEvent;
+use tokio::sync::mpsc;
 
 use crate::commands::Runner;
 use crate::completion::Completion;
 use crate::failure::{Outcome, warn};
-use crate::grammar::{Command, Create, Lock, Set, SetAcl};
+use crate::grammar::{Command, Create, Find, Lock, Set, SetAcl};
 use crate::line::{self, Line};
 use crate::output::event_line;
 
 const HISTORY_LINES: usize = 1000;
+
+/// Further events wait in their watch, which has a limit of its own.
+const MAX_UNPRINTED_EVENTS: usize = 256;
 
 /// `ZK_HISTORY` names another file, or none if it is empty.
 fn history_file() -> Option<PathBuf> {
@@ -30,7 +33,9 @@ fn history_file() -> Option<PathBuf> {
 fn without_secrets(text: &str, command: &Command) -> Option<String> {
     let words = line::words(text).ok()?;
     let kept = match command {
-        Command::Addauth { .. } | Command::Quit => return None,
+        Command::Addauth { .. } | Command::Quit | Command::Find(Find { data: Some(_), .. }) => return None,
+        // Such a connect string is refused, because it holds credentials.
+        Command::Connect { .. } | Command::Cp { .. } | Command::Diff(_) if text.contains('@') => return None,
         Command::Create(Create { path, .. })
         | Command::Set(Set { path, .. })
         | Command::SetAcl(SetAcl { path, .. })
@@ -48,7 +53,7 @@ struct Shell<'a> {
     editor: Editor<Completion, FileHistory>,
     /// The editor's own history has whole lines, and is never saved.
     saved: Option<(FileHistory, PathBuf)>,
-    events: Option<std::sync::mpsc::Sender<String>>,
+    events: Option<mpsc::Sender<String>>,
 }
 
 pub(crate) fn run(runtime: &Handle, runner: &mut Runner) -> Outcome {
@@ -56,7 +61,6 @@ pub(crate) fn run(runtime: &Handle, runner: &mut Runner) -> Outcome {
         Config::builder().completion_type(CompletionType::List).max_history_size(HISTORY_LINES)?.build();
     let saved = history_file().map(|file| (FileHistory::with_config(&config), file));
     let mut editor = Editor::with_config(config)?;
-    editor.set_helper(Some(Completion::new(runtime.clone(), &runner.client)));
     if let Some((_, file)) = &saved {
         // There is none before the first use.
         let _ = editor.load_history(file);
@@ -64,6 +68,8 @@ pub(crate) fn run(runtime: &Handle, runner: &mut Runner) -> Outcome {
     let mut shell = Shell { runtime, runner, editor, saved, events: None };
     loop {
         shell.runner.signals.check_termination()?;
+        // `connect` replaces the client.
+        shell.editor.set_helper(Some(Completion::new(runtime.clone(), &shell.runner.client)));
         let prompt =
             if shell.runner.client.status().is_connected() { "zk> " } else { "zk (not connected)> " };
         let text = match shell.editor.readline(prompt) {
@@ -113,7 +119,8 @@ impl Shell<'_> {
 
     /// Has each new watch print its event above the prompt, whenever that comes.
     fn report_watches(&mut self, as_json: bool) -> Outcome {
-        if self.runner.watches.is_empty() {
+        let mut watches = self.runner.watches.take_events();
+        if watches.is_empty() {
             return Ok(());
         }
         let events = match &self.events {
@@ -123,24 +130,28 @@ impl Shell<'_> {
                 self.events.insert(printer).clone()
             }
         };
-        let mut watches = std::mem::take(&mut self.runner.watches);
         self.runtime.spawn(async move {
-            while let Some(event) = watches.next().await.filter(|event| *event != WatchEvent::Closed) {
-                let _ = events.send(event_line(&event, as_json));
+            while let Some(event) = watches.next().await {
+                let _ = events.send(event_line(&event, as_json)).await;
             }
         });
         Ok(())
     }
 
     /// Printing can block, so it has a thread of its own. A terminal that cannot edit lines gets plain ones.
-    fn start_printer(&mut self) -> Outcome<std::sync::mpsc::Sender<String>> {
-        let (events, lines) = std::sync::mpsc::channel::<String>();
+    fn start_printer(&mut self) -> Outcome<mpsc::Sender<String>> {
+        let (events, mut lines) = mpsc::channel::<String>(MAX_UNPRINTED_EVENTS);
         let mut printer = self.editor.create_external_printer().ok();
         std::thread::Builder::new().spawn(move || {
-            lines.into_iter().all(|line| match &mut printer {
-                Some(printer) => printer.print(line).is_ok(),
-                None => std::io::Write::write_all(&mut std::io::stdout(), line.as_bytes()).is_ok(),
-            })
+            while let Some(line) = lines.blocking_recv() {
+                let is_printed = match &mut printer {
+                    Some(printer) => printer.print(line).is_ok(),
+                    None => std::io::Write::write_all(&mut std::io::stdout(), line.as_bytes()).is_ok(),
+                };
+                if !is_printed {
+                    return;
+                }
+            }
         })?;
         Ok(events)
     }

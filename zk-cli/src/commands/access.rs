@@ -26,7 +26,7 @@ impl Runner {
         let entries = acl::parse(&acl)?;
         if recursive {
             // All is listed before anything is set, since the new ACL may forbid listing.
-            let mut listing = self.walk(&path, None, false).await?;
+            let mut listing = self.listing(&path, None, false).await?;
             listing.take_obstacle()?;
             let set =
                 async |descendant| match self.client.set_acl().for_path(descendant, entries.clone()).await {
@@ -39,9 +39,10 @@ impl Runner {
                 .try_collect::<()>()
                 .await?;
         }
-        let set = definite(version)
-            .into_iter()
-            .fold(self.client.set_acl(), |set, version| set.with_version(version));
+        let mut set = self.client.set_acl();
+        if let Some(version) = definite(version) {
+            set = set.with_version(version);
+        }
         let written = set.for_path(&path, entries).await?;
         Ok(self.output.summary(|| json!({ "path": path }), stat.then_some(&written))?)
     }

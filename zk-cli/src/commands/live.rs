@@ -1,34 +1,41 @@
-//! Commands that look at what others are doing.
+//! Commands that report changes as they happen.
 
 use futures::{FutureExt, StreamExt};
 use serde_json::json;
-use zk_client::{ErrorCode, path};
-use zk_recipes::{Cache, CacheEvent, InterProcessMutex, InterProcessSemaphore, Participant};
+use zk_recipes::{Cache, CacheEvent};
 
 use super::Runner;
-use crate::failure::{FAILED, Failure, Outcome};
-use crate::grammar::Subtree;
-use crate::output::{hex, node_json};
+use crate::failure::{Failure, Outcome};
+use crate::grammar::{RemoveWatches, Subtree, WatchMode};
+use crate::output::node_json;
+use crate::pipe;
+use crate::watches::WatchKind;
 
 impl Runner {
     /// A cache makes up for what was missed in an outage, which a bare watch would not.
     pub(super) async fn watch(&mut self, Subtree { depth, path }: Subtree) -> Outcome {
-        let builder = Cache::builder(&self.client, &path);
-        let cache =
-            depth.into_iter().fold(builder, |builder, depth| builder.max_depth(depth)).start().await?;
-        let (mut events, mut is_loaded) = (cache.subscribe(), false);
+        let mut builder = Cache::builder(&self.client, &path);
+        if let Some(depth) = depth {
+            builder = builder.max_depth(depth);
+        }
+        let cache = builder.start().await?;
+        let mut events = cache.subscribe();
+        let mut is_loaded = false;
         loop {
             let mut next = events.next().now_or_never();
             if next.is_none() {
                 self.output.flush()?;
-                next = Some(events.next().await);
+                tokio::select! {
+                    event = events.next() => next = Some(event),
+                    failure = pipe::reader_gone() => return Err(failure),
+                }
             }
             let Some(event) = next.flatten() else { break };
             is_loaded |= matches!(event, CacheEvent::Loaded);
             self.print_change(&event, is_loaded)?;
         }
         self.client.wait_connected().await?;
-        Err(Failure::new(FAILED, "the watch has stopped"))
+        Err(Failure::failed("the watch has stopped"))
     }
 
     fn print_change(&mut self, event: &CacheEvent, is_loaded: bool) -> Outcome {
@@ -54,38 +61,28 @@ impl Runner {
         Ok(self.output.result(value, [words.join(&b' ')], None)?)
     }
 
-    async fn participants(&self, lock: &str, leases: Option<usize>) -> Outcome<Vec<Participant>> {
-        if let Some(limit) = leases {
-            return Ok(InterProcessSemaphore::new(&self.client, lock, limit)?.participants().await?);
-        }
-        let found = InterProcessMutex::new(&self.client, lock)?.participants().await?;
-        match self.client.get_children().for_path(path::child(lock, "leases")).await {
-            Ok(leases) if found.is_empty() && !leases.is_empty() => {
-                Err(Failure::misuse(format!("{lock} is a semaphore; give its size with --leases")))
-            }
-            Err(error) if error.code() != Some(ErrorCode::NoNode) => Err(error.into()),
-            _ => Ok(found),
-        }
+    pub(super) async fn add_watch(&mut self, path: &str, mode: WatchMode) -> Outcome {
+        let (kind, watch) = match mode {
+            WatchMode::Persistent => (WatchKind::Persistent, self.client.watch()),
+            WatchMode::PersistentRecursive => (WatchKind::Recursive, self.client.watch().recursive()),
+        };
+        self.watches.add_persistent(path, kind, watch.for_path(path).await?);
+        Ok(self.output.summary(|| json!({ "path": path }), None)?)
     }
 
-    pub(super) async fn locks(&mut self, lock: &str, leases: Option<usize>) -> Outcome {
-        let participants = self.participants(lock, leases).await?;
-        let rows: Vec<_> = participants
-            .iter()
-            .map(|who| {
-                let state = if who.is_holder { "holder" } else { "waiter" };
-                let kind = if who.is_shared { "shared" } else { "exclusive" };
-                (state, kind, hex(who.session_id), &who.node_path, &who.id)
-            })
-            .collect();
-        let value = || {
-            let rows = rows.iter().map(|(state, kind, session, node, id)| {
-                json!({ "state": state, "kind": kind, "session": session, "node": node, "id": id })
-            });
-            json!({ "path": lock, "participants": rows.collect::<Vec<_>>() })
-        };
-        let lines =
-            rows.iter().map(|(state, kind, session, _, id)| format!("{state} {kind:9} {session} {id}"));
-        Ok(self.output.result(value, lines, None)?)
+    pub(super) fn remove_watches(&mut self, arguments: RemoveWatches) -> Outcome {
+        let RemoveWatches { children, data, persistent, recursive, any, path, .. } = arguments;
+        let is_any = any || !(children || data || persistent || recursive);
+        let removed = self.watches.remove(&path, |kind| match kind {
+            _ if is_any => true,
+            WatchKind::Children => children,
+            WatchKind::Data => data,
+            WatchKind::Persistent => persistent,
+            WatchKind::Recursive => recursive,
+        });
+        if removed == 0 {
+            return Err(Failure::failed(format!("this session has no such watch on {path:?}")));
+        }
+        Ok(self.output.summary(|| json!({ "path": path, "removed": removed }), None)?)
     }
 }

@@ -1,36 +1,36 @@
 //! Running one command on a session.
 
 mod access;
+mod edit;
+mod ensemble;
 mod live;
+mod locks;
 mod node;
+mod quota;
+mod search;
+mod session;
 mod subtree;
 
-use futures::StreamExt;
-use futures::stream::FuturesUnordered;
 use serde_json::json;
-use zk_client::{Client, SessionId, Watch};
+use zk_client::{Client, SessionId};
 
-use crate::failure::{FAILED, Failure, Outcome, warn};
+use crate::connection::Connection;
+use crate::failure::{Failure, Outcome, warn};
 use crate::grammar::Command;
-use crate::lock;
+use crate::input::Mode;
 use crate::output::Output;
 use crate::signals::Signals;
-
-/// Where commands come from.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Mode {
-    Single,
-    Script,
-    Shell,
-}
+use crate::watches::Watches;
+use crate::{about, backup, lock, pipe, status};
 
 pub(crate) struct Runner {
     pub(crate) client: Client,
     pub(crate) output: Output,
-    /// The watches that `-w` has set, for the caller to report.
-    pub(crate) watches: FuturesUnordered<Watch>,
+    /// The watches that `-w` and `addWatch` have set, for the caller to report.
+    pub(crate) watches: Watches,
     pub(crate) signals: Signals,
-    pub(crate) mode: Mode,
+    connection: Connection,
+    mode: Mode,
     session: Option<SessionId>,
 }
 
@@ -40,32 +40,47 @@ fn definite(version: Option<i32>) -> Option<i32> {
 }
 
 impl Runner {
-    pub(crate) fn new(client: Client, mode: Mode, json: bool) -> Self {
-        Self {
+    pub(crate) async fn connect(connection: Connection, mode: Mode, output: Output) -> Outcome<Self> {
+        let client = connection.open().await?;
+        Ok(Self {
             session: client.session_id(),
             client,
-            output: Output::new(json),
-            watches: FuturesUnordered::new(),
+            output,
+            watches: Watches::default(),
             signals: Signals::default(),
+            connection,
             mode,
-        }
+        })
     }
 
-    /// Runs the program's only command, and waits for any watch that it set.
+    /// Runs the program's only command. Then it waits for the first event of `-w`, or reports all of `addWatch`.
     pub(crate) async fn run_single(&mut self, command: Command) -> Outcome {
+        let is_persistent = matches!(command, Command::AddWatch { .. });
         self.run(command, false).await?;
-        let Some(event) = self.watches.next().await else { return Ok(()) };
-        if event.path().is_none() {
-            return Err(Failure::new(FAILED, "the session ended before the watch fired"));
+        loop {
+            let event = tokio::select! {
+                biased;
+                event = self.watches.next() => event,
+                failure = pipe::reader_gone() => return Err(failure),
+            };
+            match event {
+                None if self.client.status().closed && is_persistent => {
+                    return Err(Failure::failed("the watch has stopped"));
+                }
+                None => return Ok(()),
+                Some(event) if is_persistent => self.output.event(&event)?,
+                Some(event) if event.path().is_some() => return Ok(self.output.event(&event)?),
+                Some(_) => return Err(Failure::failed("the session ended before the watch fired")),
+            }
         }
-        Ok(self.output.event(&event)?)
     }
 
     pub(crate) async fn run(&mut self, command: Command, json: bool) -> Outcome {
         let usual = self.output.wants_json;
         self.output.wants_json |= json;
-        // A lock passes signals on to its program. Any other command of the shell they interrupt.
-        let outcome = if self.mode == Mode::Shell && !matches!(command, Command::Lock(_)) {
+        // A signal interrupts a command of the shell, unless that runs a program, which may want the signal.
+        let runs_a_program = matches!(command, Command::Lock(_) | Command::Edit { .. });
+        let outcome = if self.mode == Mode::Shell && !runs_a_program {
             let mut signals = self.signals.listen()?;
             tokio::select! {
                 outcome = self.dispatch(command) => outcome,
@@ -92,8 +107,11 @@ impl Runner {
             Command::Create(create) => self.create(create).await,
             Command::Get(get) => self.get(get).await,
             Command::Set(set) => self.set(set).await,
-            Command::Stat { watch, path } => self.stat(&path, watch).await,
-            Command::Delete { version, path } => self.delete(&path, version).await,
+            Command::Edit { path } => self.edit(&path).await,
+            Command::Stat(node) => self.stat(node).await,
+            Command::Delete { version, path, trailing_version } => {
+                self.delete(&path, version.or(trailing_version)).await
+            }
             Command::Deleteall { path, batch: _ } => self.delete_all(&path).await,
             Command::GetAcl { stat, path } => self.get_acl(&path, stat).await,
             Command::SetAcl(set) => self.set_acl(set).await,
@@ -104,8 +122,43 @@ impl Runner {
                 Ok(self.output.result(|| json!({ "path": path }), ["Sync is OK"], None)?)
             }
             Command::Watch(subtree) => self.watch(subtree).await,
-            Command::Lock(arguments) => lock::run(self, arguments).await,
-            Command::Locks { leases, path } => self.locks(&path, leases).await,
+            Command::Lock(arguments) => {
+                lock::run(&self.client, self.mode, self.signals.listen()?, arguments).await
+            }
+            Command::Locks(locks) if locks.recursive => self.locks_below(&locks.path).await,
+            Command::Locks(locks) => self.locks(&locks.path, locks.leases).await,
+            Command::Unlock(unlock) => self.unlock(unlock).await,
+            Command::Export { file, path } => {
+                backup::export(&self.client, &path, file.as_deref(), &mut self.output).await
+            }
+            Command::Import { file, options, path } => {
+                backup::import(&self.client, &path, file.as_deref(), options, self.mode, &mut self.output)
+                    .await
+            }
+            Command::Cp { options, from, to } => {
+                let sessions = backup::Sessions::new(&self.connection, Some(&self.client));
+                backup::copy(sessions, &from, &to, options, &mut self.output).await
+            }
+            Command::Diff(diff) => {
+                let sessions = backup::Sessions::new(&self.connection, Some(&self.client));
+                backup::diff(sessions, &diff, self.mode, &mut self.output).await
+            }
+            Command::Du { path } => self.disk_usage(&path).await,
+            Command::Find(find) => self.find(find).await,
+            Command::Status => status::run(&self.connection, &mut self.output).await,
+            Command::Config(config) => self.config(config).await,
+            Command::Reconfig(reconfig) => self.reconfig(reconfig).await,
+            Command::Setquota(quota) => self.set_quota(quota).await,
+            Command::Listquota { path } => self.list_quota(&path).await,
+            Command::Delquota(quota) => self.delete_quota(quota).await,
+            Command::AddWatch { mode, path } => self.add_watch(&path, mode).await,
+            Command::Removewatches(arguments) => self.remove_watches(arguments),
+            Command::GetEphemerals { path } => self.list_ephemerals(&path).await,
+            Command::GetAllChildrenNumber { path } => self.count_descendants(&path).await,
+            Command::Close => self.close().await,
+            Command::Connect { servers } => self.reconnect(servers).await,
+            Command::Version => about::version(&mut self.output),
+            Command::Completions { shell } => about::completions(shell, &mut self.output),
             Command::Quit | Command::LockWatchdog => Ok(()),
         }
     }

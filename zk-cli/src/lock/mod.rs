@@ -12,19 +12,24 @@ use nix::sys::signal::Signal;
 use tokio::process::Command;
 use tokio::time::{Instant, sleep};
 use watchdog::Watchdog;
+use zk_client::Client;
 use zk_recipes::{InterProcessMutex, LockGuard, LockLost};
 
-use crate::commands::{Mode, Runner};
 use crate::failure::{Failure, Outcome};
 use crate::grammar::Lock;
+use crate::input::Mode;
 use crate::signals::Listener;
 
 const NOT_ACQUIRED: u8 = 124;
 const LOST: u8 = 125;
 
-pub(crate) async fn run(runner: &mut Runner, Lock { wait, path, command }: Lock) -> Outcome {
-    let mutex = InterProcessMutex::new(&runner.client, &path)?;
-    let mut signals = runner.signals.listen()?;
+pub(crate) async fn run(
+    client: &Client,
+    mode: Mode,
+    mut signals: Listener,
+    Lock { wait, path, command }: Lock,
+) -> Outcome {
+    let mutex = InterProcessMutex::new(client, &path)?;
     let acquire = async {
         match wait {
             None => mutex.acquire().await.map(Some),
@@ -43,11 +48,11 @@ pub(crate) async fn run(runner: &mut Runner, Lock { wait, path, command }: Lock)
     let mut program = Command::new(command.first().cloned().unwrap_or_default());
     program.args(command.iter().skip(1));
     program.env("ZK_FENCING_TOKEN", guard.fencing_token().to_string()).env("ZK_LOCK_PATH", &path);
-    if runner.mode == Mode::Script {
+    if mode == Mode::Script {
         program.stdin(Stdio::null());
     }
     // A healthy lease stays above 0.4 of the session timeout, and above about 0.2 while the client changes server.
-    let grace = runner.client.session_timeout() / 10;
+    let grace = client.session_timeout() / 10;
     let outcome = supervise(program, &guard, grace, signals).await;
     // If this does not get through, the delete goes on in the background, or the node ends with the session.
     let _ = tokio::time::timeout(grace, guard.release()).await;
@@ -64,7 +69,8 @@ async fn supervise(program: Command, guard: &LockGuard, grace: Duration, mut sig
         return Err(lost(guard.lost().await));
     }
     let mut job = Job::start(program)?;
-    let (mut last_moment, mut was_signalled) = (None, false);
+    let mut last_moment = None;
+    let mut was_signalled = false;
     let ended = loop {
         if last_moment.is_none() && guard.lease_remaining() <= grace {
             job.signal(Signal::SIGTERM);

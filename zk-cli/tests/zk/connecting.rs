@@ -88,3 +88,62 @@ async fn a_client_certificate_is_an_identity_on_apache() {
     command.arg("--tls-cert").arg(authority.save("ops.pem", authority.issue("ops", &[])));
     assert!(feed(command, "").await.text().contains("x509: CN=ops\n"));
 }
+
+#[tokio::test]
+#[ignore = "needs Apache ZooKeeper and OpenSSL"]
+async fn a_keystore_opens_with_the_password_in_the_environment_and_status_uses_tls() {
+    let authority = Authority::new("ca");
+    let server = authority.apache().start().await.unwrap();
+    let identity = authority.save("ops.pem", authority.issue("ops", &[]));
+    let keystore = identity.with_extension("p12");
+    let mut convert = tokio::process::Command::new("openssl");
+    convert
+        .args(["pkcs12", "-export", "-passout", "pass:hunter2", "-in"])
+        .arg(&identity)
+        .arg("-out")
+        .arg(&keystore);
+    assert!(convert.status().await.unwrap().success());
+    let run = async |name, password| {
+        let mut command = zk_at(&server.secure_address().unwrap().to_string(), &[name]);
+        command.env("ZK_TLS_CA", authority.save("ca.pem", authority.certificate()));
+        command.env("ZK_TLS_PASSWORD", password).arg("--tls-cert").arg(&keystore);
+        feed(command, "").await
+    };
+    assert!(run("whoami", "hunter2").await.text().contains("x509: CN=ops\n"));
+    assert!(run("status", "hunter2").await.text().contains("standalone"));
+    let refused = run("whoami", "hunter3").await;
+    refused.assert_failed(1, "password");
+    assert!(!refused.stderr.contains("hunter"));
+}
+
+#[tokio::test]
+async fn kerberos_is_never_dropped_in_silence() {
+    let fixture = Fixture::start().await;
+    // The Kerberos library gets an empty configuration, and no ticket cache or keytab.
+    let folder = tempfile::tempdir().unwrap();
+    let config = folder.path().join("krb5.conf");
+    std::fs::write(&config, "[libdefaults]\n dns_lookup_kdc = false\n dns_canonicalize_hostname = false\n")
+        .unwrap();
+    let mut command = zk_at(&fixture.hosts(), &["--connect-timeout", "5s", "--kerberos", "ls", "/"]);
+    command.env("KRB5_CONFIG", config);
+    command
+        .env("KRB5CCNAME", folder.path().join("cache"))
+        .env("KRB5_CLIENT_KTNAME", folder.path().join("keytab"));
+    let (status, cause) =
+        if cfg!(feature = "kerberos") { (1, "no ticket") } else { (2, "feature `kerberos`") };
+    feed(command, "").await.assert_failed(status, cause);
+}
+
+#[tokio::test]
+async fn the_clients_variables_are_read_and_a_flag_overrides_them() {
+    let fixture = Fixture::start().await;
+    run(&fixture, "create /a").await.text();
+    let with = async |variable, value, arguments: &[&str]| {
+        let mut command = zk_at(&fixture.connect_string(), arguments);
+        command.env(variable, value);
+        feed(command, "").await
+    };
+    assert_eq!(with("ZK_NAMESPACE", "ns", &["ls", "/"]).await.text(), "[a]\n");
+    assert_eq!(with("ZK_NAMESPACE", "ns", &["--namespace", "", "ls", "/"]).await.text(), "[ns]\n");
+    with("ZK_SESSION_TIMEOUT", "soon", &["ls", "/"]).await.assert_failed(2, "ZK_SESSION_TIMEOUT");
+}

@@ -39,7 +39,10 @@ async fn the_program_gets_its_arguments_input_and_token_and_passes_on_its_status
         assert_eq!((ended.status, &*ended.stderr), (Some(status), ""));
     }
     run(&fixture, "lock /l -- no-such-program").await.assert_failed(127, "no-such-program");
-    assert_eq!(script(&fixture, "lock /l -- cat\nlocks /l\nsync /").await.text(), "Sync is OK\n");
+    assert_eq!(
+        script(&fixture, "lock /l -- cat\nlocks /l\nsync /").await.text_with_notice("nobody holds"),
+        "Sync is OK\n"
+    );
     assert!(fixture.ephemerals().await.is_empty());
 }
 
@@ -60,7 +63,8 @@ async fn a_program_waits_its_turn_and_locks_shows_the_queue() {
 
     let listing = run(&fixture, "locks /l").await.text();
     let [holder, waiter] = listing.lines().collect::<Vec<_>>()[..] else { panic!("{listing}") };
-    assert_eq!(holder, format!(r"holder exclusive {:#x} first\x1b[2J", client.session_id().unwrap()));
+    let owner = holder.rsplitn(3, ' ').last().unwrap();
+    assert_eq!(owner, format!(r"holder exclusive {:#x} first\x1b[2J", client.session_id().unwrap()));
     assert!(waiter.starts_with("waiter exclusive 0x"));
     guard.release().await.unwrap();
     assert_eq!(waiting.end().await.text(), "ran\n");

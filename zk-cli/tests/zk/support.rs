@@ -2,7 +2,7 @@
 
 use std::process::Stdio;
 
-use testkit::{Fixture, soon};
+use testkit::{FaultProxy, Fixture, NAMESPACE, soon};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdout, Command};
 
@@ -44,6 +44,19 @@ impl Ended {
         String::from_utf8(self.stdout).unwrap()
     }
 
+    /// The output of a run that went well, and whose standard error has `notice`.
+    #[track_caller]
+    pub(crate) fn text_with_notice(self, notice: &str) -> String {
+        assert!(self.status == Some(0) && self.stderr.contains(notice), "no {notice:?}: {self:?}");
+        String::from_utf8(self.stdout).unwrap()
+    }
+
+    /// The output as one line of JSON, whatever the status.
+    #[track_caller]
+    pub(crate) fn json(&self) -> serde_json::Value {
+        serde_json::from_slice(&self.stdout).unwrap_or_else(|_| panic!("{self:?}"))
+    }
+
     #[track_caller]
     pub(crate) fn assert_failed(&self, status: i32, cause: &str) {
         assert!(
@@ -83,6 +96,13 @@ impl Running {
         nix::sys::signal::kill(id, signal).unwrap();
     }
 
+    /// Stops reading its output, as `head` does, and waits for it to end.
+    #[cfg(unix)]
+    pub(crate) async fn stop_reading(mut self) -> Option<i32> {
+        drop(self.stdout);
+        soon(self.child.wait()).await.unwrap().code()
+    }
+
     /// Closes its input, and waits for it and for all that share its output.
     pub(crate) async fn end(mut self) -> Ended {
         let mut stdout = Vec::new();
@@ -102,7 +122,18 @@ pub(crate) async fn feed(command: Command, input: impl AsRef<[u8]>) -> Ended {
 
 /// Runs one command, whose arguments are separated by spaces.
 pub(crate) async fn run(fixture: &Fixture, arguments: &str) -> Ended {
-    feed(zk(fixture, &arguments.split(' ').collect::<Vec<_>>()), "").await
+    run_with(fixture, arguments, "").await
+}
+
+/// Like [`run`], with standard input.
+pub(crate) async fn run_with(fixture: &Fixture, arguments: &str, input: impl AsRef<[u8]>) -> Ended {
+    feed(zk(fixture, &arguments.split(' ').collect::<Vec<_>>()), input).await
+}
+
+/// The binary behind a new proxy, seeing the same paths as the fixture's clients.
+pub(crate) async fn proxied(fixture: &Fixture, arguments: &[&str]) -> (Command, FaultProxy) {
+    let (_, proxy) = fixture.proxied_builder().await;
+    (zk_at(&format!("{}/{NAMESPACE}", proxy.connect_string()), arguments), proxy)
 }
 
 pub(crate) async fn script(fixture: &Fixture, lines: impl AsRef<[u8]>) -> Ended {

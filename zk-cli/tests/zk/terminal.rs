@@ -11,7 +11,7 @@ use testkit::{Fixture, Match, soon};
 use tokio::process::{Child, Command};
 use tokio::sync::mpsc;
 
-use crate::support::{run, script, zk, zk_at};
+use crate::support::{proxied, run, script, zk, zk_at};
 
 struct Terminal {
     child: Child,
@@ -138,6 +138,52 @@ async fn a_long_delete_shows_a_progress_bar() {
     proxy.heal();
     assert!(soon(terminal.child.wait()).await.unwrap().success() && proxy.count(Match::delete()) > 0);
     assert_eq!(run(&fixture, "ls /").await.text(), "[]\n");
+}
+
+#[tokio::test]
+async fn a_slow_search_shows_a_progress_bar_and_then_its_result() {
+    let fixture = Fixture::start().await;
+    script(&fixture, "create -p /a/b/c data").await.text();
+    let (command, proxy) = proxied(&fixture, &["du", "/a"]).await;
+    let hold = proxy.hold_reply(Match::get_children().path(fixture.server_path("/a/b")));
+    let mut terminal = Terminal::start(command);
+    terminal.expect("Measuring").await;
+    terminal.expect("1 of 2 nodes").await;
+    hold.release();
+    terminal.expect("4         2 /a/b").await;
+}
+
+#[tokio::test]
+async fn the_shell_completes_flags_runs_an_editor_and_follows_a_new_session() {
+    let fixture = Fixture::start().await;
+    script(&fixture, "create /config old").await.text();
+    let mut command = zk(&fixture, &[]);
+    command.env("ZK_HISTORY", "").env("EDITOR", r#"sh -c 'echo asking; read word; echo "$word" > "$0"'"#);
+    let mut shell = Terminal::start(command);
+    shell.enter("addW\t/config").await;
+    shell.enter("edi\t/con\t").await;
+    shell.expect("asking").await;
+    write!(shell.keyboard, "new\r").unwrap();
+    shell.expect("WatchedEvent type:NodeDataChanged path:/config").await;
+    write!(shell.keyboard, "removew\t/config\r").unwrap();
+    fixture.assert_no_leaks().await;
+    write!(shell.keyboard, "close\r").unwrap();
+    shell.expect("zk (not connected)> ").await;
+    write!(shell.keyboard, "connect\r").unwrap();
+    shell.enter("find --da\tnew --js\t/con\t").await;
+    shell.expect(r#""path":"/config""#).await;
+    shell.enter("import /copy").await;
+    shell.expect("--file").await;
+}
+
+#[tokio::test]
+async fn data_stays_text_in_an_export_and_a_diff() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    client.create().for_path("/a", "\x1b]0;title\x07\u{9b}").await.unwrap();
+    client.create().for_path("/b", "").await.unwrap();
+    Terminal::start(zk(&fixture, &["export", "/a"])).expect(r"\u001b]0;title\u0007\u009b").await;
+    Terminal::start(zk(&fixture, &["diff", "/a", "/b"])).expect(r"-\x1b]0;title\x07\u{9b}").await;
 }
 
 /// Runs a line of `sh` on a terminal that controls it, as a login's does. Making one takes `setsid`.
