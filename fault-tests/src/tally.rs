@@ -32,6 +32,10 @@ pub enum Count {
     DroppedFutures,
     /// Queue items that were delivered.
     Deliveries,
+    /// Tasks that were started for a partition.
+    PartitionsOwned,
+    /// Runs of the scheduled job.
+    JobRuns,
     /// Times that a cache was in step again after being stale.
     Resyncs,
     /// Connections after a client's first.
@@ -60,6 +64,8 @@ const ESSENTIALS: &[Count] = {
         UnknownOutcomes,
         DroppedFutures,
         Deliveries,
+        PartitionsOwned,
+        JobRuns,
         Resyncs,
         Expiries,
         LinkFaults,

@@ -48,10 +48,27 @@ impl Actor {
         self.healed.is_cancelled()
     }
 
+    /// An actor for a task that this one starts. It shares the name, so it must make no marks.
+    pub(super) fn fork(&mut self) -> Self {
+        Self {
+            name: self.name.clone(),
+            client: self.client.clone(),
+            journal: self.journal.clone(),
+            rng: self.rng.fork(),
+            healed: self.healed.clone(),
+            ..*self
+        }
+    }
+
+    /// Sleeps for `longest`, or until all is healed.
+    pub(super) async fn sleep_until_healed(&self, longest: Duration) {
+        self.healed.run_until_cancelled(sleep(longest)).await;
+    }
+
     /// Many steps follow the last at once, while its clean-up is still on the way.
     pub(super) async fn rest(&mut self) {
         let rest = if self.rng.one_in(3) { Duration::ZERO } else { self.rng.up_to(self.longest_rest) };
-        self.healed.run_until_cancelled(sleep(rest)).await;
+        self.sleep_until_healed(rest).await;
         // Steps that fail at once must not keep virtual time from passing.
         sleep(LEAST_REST * u32::from(self.is_healed())).await;
     }

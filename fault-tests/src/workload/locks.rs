@@ -35,18 +35,18 @@ const ALL_READERS: u32 = 1000;
 
 /// What a grant takes of one lock.
 #[derive(Clone, Copy)]
-struct Share {
+pub(super) struct Share {
     lock: &'static str,
     amount: u32,
     token: Option<i64>,
 }
 
 impl Share {
-    fn part(lock: &'static str, amount: u32) -> Self {
+    pub(super) fn part(lock: &'static str, amount: u32) -> Self {
         Self { lock, amount, token: None }
     }
 
-    fn whole(lock: &'static str, token: i64) -> Self {
+    pub(super) fn whole(lock: &'static str, token: i64) -> Self {
         Self { lock, amount: capacity(lock), token: Some(token) }
     }
 }
@@ -60,7 +60,7 @@ fn capacity(lock: &str) -> u32 {
 }
 
 /// A holder's claim, which is recorded when this is dropped. That must come before the release.
-struct Tenure<K> {
+pub(super) struct Tenure<K> {
     lease: Lease<K>,
     token: CancellationToken,
     shares: Vec<Share>,
@@ -72,7 +72,7 @@ struct Tenure<K> {
 }
 
 impl<K> Tenure<K> {
-    fn begin(actor: &Actor, lease: Lease<K>, shares: Vec<Share>) -> Self {
+    pub(super) fn begin(actor: &Actor, lease: Lease<K>, shares: Vec<Share>) -> Self {
         let (journal, worker) = (actor.journal.clone(), actor.worker);
         journal.count(Count::Grants);
         if !actor.is_healed() {
@@ -92,7 +92,7 @@ impl<K> Tenure<K> {
         tenure
     }
 
-    fn look(&mut self) -> bool {
+    pub(super) fn look(&mut self) -> bool {
         let now = self.journal.now();
         let (remaining, is_held) = (self.lease.lease_remaining(), self.lease.is_held());
         if is_held && self.is_lost {

@@ -5,9 +5,11 @@ mod barriers;
 mod bulk;
 mod config;
 mod counter;
+mod job;
 mod kept_nodes;
 mod locks;
 mod ordered_queues;
+mod partitions;
 mod queue;
 mod values;
 mod writes;
@@ -47,6 +49,8 @@ pub(crate) enum Workload {
     TtlNode,
     Group,
     Discovery,
+    Partitions,
+    Job,
 }
 
 impl Workload {
@@ -72,6 +76,8 @@ impl Workload {
         Self::TtlNode,
         Self::Group,
         Self::Discovery,
+        Self::Partitions,
+        Self::Job,
     ];
 
     /// Takes steps until one that began after healing has succeeded.
@@ -111,6 +117,8 @@ impl Workload {
             Self::TtlNode => kept_nodes::ttl_node(actor).await,
             Self::Group => kept_nodes::group(actor).await,
             Self::Discovery => kept_nodes::discovery(actor).await,
+            Self::Partitions => partitions::step(actor).await,
+            Self::Job => job::step(actor).await,
         }
     }
 }
