@@ -15,7 +15,7 @@ use super::record::{self, Record, RunState};
 use crate::error::Result;
 use crate::lock::{Lease, Lock, Role, TaskEnd, TaskRunner};
 use crate::steps::{ensure_node, patient};
-use crate::telemetry::{self, LockKind, warn_limited};
+use crate::telemetry::{self, JobOutcome, LockKind, warn_limited};
 
 /// The time of day is read at least this often, because it can be set while a sleep goes on.
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
@@ -44,6 +44,7 @@ where
 {
     let lock = Lock::queue(&job.client, &path::child(&job.path, "lock"), Role::Mutex, job.client.identity())?;
     let lock = lock.reported_as(LockKind::Job);
+    telemetry::job_offered();
     while let Some(runner) = TaskRunner::acquire(&lock, stop).await? {
         let holder = Holder { job, runner: &runner };
         let mut has_more = true;
@@ -111,11 +112,11 @@ impl Holder<'_> {
         }
         let state = match self.runner.run(task(from_millis(due), self.runner.lease())).await {
             TaskEnd::Returned => {
-                telemetry::job_runs("finished");
+                telemetry::job_run(JobOutcome::Finished);
                 RunState::Finished
             }
             TaskEnd::Panicked => {
-                telemetry::job_runs("panicked");
+                telemetry::job_run(JobOutcome::Panicked);
                 let path = self.job.path.clone();
                 warn_limited!(client, "a job's task panicked", ?path, due);
                 RunState::Panicked
@@ -147,7 +148,7 @@ impl Holder<'_> {
             let lateness = Duration::from_millis(now - due);
             let is_too_late = matches!(missed, MissedRuns::SkipIfLaterThan(limit) if lateness > *limit);
             if is_too_late || due > next {
-                telemetry::job_runs("missed");
+                telemetry::job_run(JobOutcome::Missed);
                 let path = path.clone();
                 warn_limited!(client, "a job skips runs that it missed", ?path, first_due = next);
             }
@@ -182,7 +183,7 @@ impl Holder<'_> {
     }
 
     fn report_interrupted(&self, run: &Record) {
-        telemetry::job_runs("interrupted");
+        telemetry::job_run(JobOutcome::Interrupted);
         let path = self.job.path.clone();
         let Record { due, runner, .. } = run.clone();
         let repeated = self.job.interrupted == InterruptedRuns::Repeat;

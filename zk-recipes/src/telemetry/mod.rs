@@ -3,7 +3,6 @@
 //! Labels are static words, never paths or keys, so the number of series is fixed. A log subscriber or a
 //! metrics recorder can block, so only [`Holding::lost`] and [`warn_limited`] may be used on the thread that
 //! sends heartbeats. Both hand their work to the logging thread.
-#![allow(dead_code, unused_imports, reason = "not every recipe reports yet")]
 
 mod locks;
 mod recorder;
@@ -49,7 +48,35 @@ pub(crate) fn queue_event(event: QueueEvent) {
     recorder::count(name, None, 1);
 }
 
-/// Counts one `outcome` of a scheduled job. Due times that are skipped together count once, as `missed`.
-pub(crate) fn job_runs(outcome: &'static str) {
-    recorder::count("zk_recipes_job_runs_total", Some(("outcome", outcome)), 1);
+/// What became of a scheduled job's due time. Due times that are skipped together count as one `Missed`.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum JobOutcome {
+    Finished,
+    Panicked,
+    Interrupted,
+    Missed,
+}
+
+impl JobOutcome {
+    fn count(self, runs: u64) {
+        let name = match self {
+            Self::Finished => "finished",
+            Self::Panicked => "panicked",
+            Self::Interrupted => "interrupted",
+            Self::Missed => "missed",
+        };
+        recorder::count("zk_recipes_job_runs_total", Some(("outcome", name)), runs);
+    }
+}
+
+/// Makes the jobs' series exist at zero, so that a rate shows their first step.
+pub(crate) fn job_offered() {
+    for outcome in [JobOutcome::Finished, JobOutcome::Panicked, JobOutcome::Interrupted, JobOutcome::Missed] {
+        outcome.count(0);
+    }
+}
+
+/// Counts one outcome of a scheduled job.
+pub(crate) fn job_run(outcome: JobOutcome) {
+    outcome.count(1);
 }
