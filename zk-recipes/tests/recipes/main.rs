@@ -6,6 +6,7 @@ mod coordination;
 mod election;
 mod keyed;
 mod lock;
+mod no_runtime;
 mod partition;
 mod schedule;
 mod sections;
