@@ -33,6 +33,11 @@ impl Ensemble {
         Ok(Self { connect_string: server.connect_string(), bundled: Some(server) })
     }
 
+    /// Its connect string.
+    pub fn connect_string(&self) -> &str {
+        &self.connect_string
+    }
+
     /// Opens a new session, whose nodes are all below `/rust-examples`.
     ///
     /// # Cancel safety

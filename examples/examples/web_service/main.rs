@@ -1,5 +1,6 @@
-//! A small axum service that reloads its config, guards a critical section and shuts down cleanly.
-//! It sends itself a few requests and ends; with `-- --serve` it goes on until Ctrl-C.
+//! A small axum service that reloads its config, guards a critical section, serves Prometheus metrics and a
+//! readiness probe, and shuts down cleanly. It sends itself a few requests and ends; with `-- --serve` it
+//! goes on until Ctrl-C.
 
 mod service;
 #[cfg(test)]
@@ -38,8 +39,8 @@ impl Instance {
         }
     }
 
-    async fn wait_for_limit(&self, answer: &str) -> Outcome {
-        while !self.ask(Method::Get, "/limit").await?.starts_with(answer) {}
+    async fn wait_for(&self, path: &str, answer: &str) -> Outcome {
+        while !self.ask(Method::Get, path).await?.starts_with(answer) {}
         Ok(())
     }
 
@@ -61,6 +62,7 @@ async fn open_account(operator: &Client) -> Outcome {
 
 #[tokio::main]
 async fn main() -> Outcome {
+    service::prometheus();
     let ensemble = Ensemble::start().await?;
     let operator = ensemble.client().await?;
     open_account(&operator).await?;
@@ -68,9 +70,14 @@ async fn main() -> Outcome {
 
     println!("withdraw 30: {}", instance.ask(Method::Post, "/withdraw/30").await?);
     put(&operator, service::LIMITS, r#"{"max_withdrawal": 50}"#).await?;
-    instance.wait_for_limit("200 50").await?;
+    instance.wait_for("/limit", "200 50").await?;
     let answer = instance.ask(Method::Post, "/withdraw/30").await?;
     println!("withdraw 30, with the limit raised: {answer}");
+    println!("readiness: {}", instance.ask(Method::Get, "/ready").await?);
+    let metrics = instance.ask(Method::Get, "/metrics").await?;
+    for line in metrics.lines().filter(|line| line.starts_with("zk_recipes") && !line.contains("_bucket")) {
+        println!("{line}");
+    }
 
     if std::env::args().any(|argument| argument == "--serve") {
         println!("try: curl -X POST http://{}/withdraw/5", instance.address);
