@@ -39,6 +39,8 @@ enum Step {
     /// The server applies the delete of a node that we have given up.
     OurDeleteArrives(Index),
     OperatorDeletes(Index),
+    /// An operator deletes a node, and then all that are ahead of it.
+    OperatorClearsUpTo(Index),
     OperatorWrites(Index),
     /// The server answers the reads that the planner asks for.
     Read,
@@ -46,6 +48,8 @@ enum Step {
     Deliver,
     /// The client takes a notification ahead of its turn, as the watcher's select can.
     DeliverEarly(Index),
+    /// The client catches up with the server.
+    Settle,
 }
 
 enum Delivery {
@@ -290,11 +294,19 @@ impl Model {
                     self.delete(&node);
                 }
             }
+            Step::OperatorClearsUpTo(index) => {
+                if let Some(last) = pick(&self.nodes, index) {
+                    for node in self.nodes.clone().range(..=last).rev() {
+                        self.delete(node);
+                    }
+                }
+            }
             Step::OperatorWrites(index) => {
                 if let Some(node) = pick(&self.nodes, index) {
                     self.notify(&node, Event::Written { node: node.clone(), now: self.now });
                 }
             }
+            Step::Settle => self.settle(),
             Step::Read => self.read(),
             Step::Deliver => self.deliver(0),
             Step::DeliverEarly(index) => self.deliver(index.index(self.channel.len().max(1))),
@@ -356,10 +368,12 @@ fn steps(roles: &'static [Role]) -> impl Strategy<Value = Vec<Step>> {
         2 => (index(), any::<bool>()).prop_map(|(member, blocks_until_deleted)| Step::WeLeave { member, blocks_until_deleted }),
         2 => index().prop_map(Step::OurDeleteArrives),
         1 => index().prop_map(Step::OperatorDeletes),
+        1 => index().prop_map(Step::OperatorClearsUpTo),
         1 => index().prop_map(Step::OperatorWrites),
         6 => Just(Step::Read),
         6 => Just(Step::Deliver),
-        2 => index().prop_map(Step::DeliverEarly),
+        4 => index().prop_map(Step::DeliverEarly),
+        1 => Just(Step::Settle),
     ];
     proptest::collection::vec(step, 0..120)
 }
