@@ -12,7 +12,6 @@ use super::queue::Directory;
 use super::reentry::{Acquired, Owner};
 use crate::error::Result;
 use crate::lock_lost::LockLost;
-use crate::telemetry::warn_limited;
 
 /// A held lock. Dropping it releases the lock in the background, through any outage.
 ///
@@ -80,8 +79,7 @@ impl<K> LockGuard<K> {
             was_held?;
             // While the session's lease runs, no node can have gone with the session.
             if try_join_all(deletes).await?.contains(&false) && grant.state.lease.is_valid() {
-                let path = grant.first.path.clone();
-                warn_limited!(&grant.client, "lock lost", ?path, reason = "node_deleted");
+                grant.state.report_deleted_before_release();
                 return Err(grant.lost(LockLost::NodeDeleted));
             }
             Ok(())

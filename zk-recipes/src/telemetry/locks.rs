@@ -149,7 +149,19 @@ impl Holding {
                 drop(ended);
             });
         }
-        let Some(reason) = reason.map(LossReason::name) else { return };
+        if let Some(reason) = reason {
+            self.warn(path, reason);
+        }
+    }
+
+    /// Records and logs a loss that only the release has found. Call it on the holder's own thread.
+    pub(crate) fn lost_before_release(&self, path: &str, reason: LossReason) {
+        count_losses(reason, 1);
+        self.warn(path, reason);
+    }
+
+    fn warn(&self, path: &str, reason: LossReason) {
+        let reason = reason.name();
         let path = path.to_owned();
         let kind = self.kind.name();
         if self.kind == LockKind::Leadership {

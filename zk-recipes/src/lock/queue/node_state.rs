@@ -60,6 +60,11 @@ impl GrantState {
         self.holding.lost(&self.path, loss);
     }
 
+    /// Logs and counts a loss that no watch saw, because the hold was too short to set one.
+    pub(crate) fn report_deleted_before_release(&self) {
+        self.holding.lost_before_release(&self.path, LossReason::NodeDeleted);
+    }
+
     /// Records that a transaction requires the grant's nodes. Returns false if they have been given up.
     pub(crate) fn begin_transaction(&self) -> bool {
         self.flags.fetch_or(HAS_TRANSACTED, Ordering::AcqRel) & HAS_LEFT == 0

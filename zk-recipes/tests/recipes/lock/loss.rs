@@ -336,3 +336,33 @@ async fn a_guard_is_lost_when_its_clients_runtime_goes_away() {
     tokio::task::spawn_blocking(|| drop(runtime)).await.unwrap();
     assert!(!guard.is_held() && guard.lost().now_or_never().is_some());
 }
+
+#[cfg(feature = "metrics")]
+#[tokio::test(start_paused = true)]
+async fn each_loss_is_counted_once_and_a_waiters_lost_node_is_none() {
+    let recorder = metrics_util::debugging::DebuggingRecorder::new();
+    let _installed = metrics::set_default_local_recorder(&recorder);
+    let mut series = crate::telemetry::Series::of(&recorder);
+    let fixture = Fixture::in_memory().await;
+    let client = fixture.client().await;
+    // The first hold is too short to be watched, so only its release finds the loss.
+    for (losses, held_for) in [(1.0, Duration::ZERO), (2.0, Duration::from_secs(1))] {
+        let guard = take(&mutex(&client)).await;
+        client.delete().for_path(guard.node_path()).await.unwrap();
+        if !held_for.is_zero() {
+            sleep(held_for).await;
+        }
+        assert!(guard.release().await.is_err());
+        assert_eq!(series.read()["lock_losses_total node_deleted"], losses);
+    }
+
+    let guard = take(&mutex(&client)).await;
+    let waiter = Waiter::queue(&mutex(&client)).await;
+    client.delete().for_path(&waiter.node).await.unwrap();
+    waiter.assert_waits().await;
+    assert_eq!((series.read()["lock_holders mutex"], series.read()["lock_waiters mutex"]), (1.0, 1.0));
+    drop(guard);
+    drop(waiter.granted().await);
+    assert_eq!((series.read()["lock_holders mutex"], series.read()["lock_waiters mutex"]), (0.0, 0.0));
+    assert_eq!(series.read()["lock_losses_total node_deleted"], 2.0);
+}
