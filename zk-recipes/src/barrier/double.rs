@@ -7,7 +7,7 @@ use zk_client::{Client, CreateMode, ErrorCode, ErrorKind, Op, RecipeExt, WatchEv
 use super::member::BarrierMember;
 use super::round::{Round, is_admitted, members_of};
 use crate::error::Result;
-use crate::steps::{checked_path, create_and_delete, ensure_parents, failure, is_refusal, list_or_watch};
+use crate::steps::{checked_path, create_and_delete, failure, is_refusal, list_or_watch};
 
 /// How long after an arrival the members are first counted again; see `wait_until_full`.
 const FIRST_RECOUNT_DELAY: Duration = Duration::from_millis(100);
@@ -132,18 +132,34 @@ impl DistributedDoubleBarrier {
         {
             has_removed_ready = round.remove_ready(ready).await?;
         }
-        let client = &round.client;
-        let create = Op::create(own, client.identity()).with_mode(CreateMode::Ephemeral);
-        // A node that could not be deleted would be counted by later rounds, so the delete is tried first.
-        let transaction = client.transaction().ops(create_and_delete(own)).op(create);
-        loop {
-            match transaction.clone().commit().await {
-                Err(error) if is_refusal(&error, ErrorCode::NoNode) => ensure_parents(client, own).await?,
-                // After a lost reply the caller reads the node, and comes back if it is missing.
-                Err(error) if !error.is_transient() => return Err(error),
-                _ => return Ok(has_removed_ready),
+        let created = match self.create_member(own, false).await {
+            Err(error) if is_refusal(&error, ErrorCode::NoNode) => self.create_member(own, true).await,
+            created => created,
+        };
+        match created {
+            // The caller reads the node next, and comes back if it is missing.
+            Err(error) if error.is_transient() || is_refusal(&error, ErrorCode::NoNode) => {
+                round.client.back_off(error).await?;
             }
+            created => created?,
         }
+        Ok(has_removed_ready)
+    }
+
+    async fn create_member(&self, own: &str, with_parents: bool) -> zk_client::Result<()> {
+        let client = &self.round.client;
+        let mut pipeline = client.pipeline();
+        // The parents go out together with the member. After `ensure_parents` the directory could be swept before
+        // it has one, and a Java member that is joining at that moment tries a missing parent only once more.
+        let parents = with_parents.then(|| pipeline.create_parent_containers(own));
+        // A node that could not be deleted would be counted by later rounds, so the delete is tried first.
+        let create = Op::create(own, client.identity()).with_mode(CreateMode::Ephemeral);
+        let created = pipeline.transaction(client.transaction().ops(create_and_delete(own)).op(create));
+        let mut replies = pipeline.send().await?;
+        if let Some(parents) = parents {
+            replies.take(parents)?;
+        }
+        replies.take(created).map(drop)
     }
 
     /// Waits until the directory has enough children, or is gone.
