@@ -9,7 +9,7 @@ use crate::steps::{create_and_delete, is_helper_refused, is_refusal, tolerate};
 
 /// What came of a try for one item.
 pub(super) enum Outcome {
-    Won(ItemLock, NodeData),
+    Won(Box<ItemLock>, NodeData),
     /// A rival holds the item.
     Locked,
     /// The item has been removed.
@@ -150,6 +150,6 @@ impl Attempt {
                 *check = DeleteCheck::Passed;
             }
         }
-        Outcome::Won(self.lock, node)
+        Outcome::Won(Box::new(self.lock), node)
     }
 }

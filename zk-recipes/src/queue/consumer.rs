@@ -342,7 +342,7 @@ impl<T> QueueConsumer<T> {
         for (name, outcome) in names.into_iter().zip(outcomes) {
             let backlog = self.backlog.get_mut();
             match outcome {
-                Ok(Outcome::Won(lock, node)) => self.unpack(lock, node, &mut batch.won).await?,
+                Ok(Outcome::Won(lock, node)) => self.unpack(*lock, node, &mut batch.won).await?,
                 Ok(Outcome::Locked) => {
                     backlog.note_locked(&name);
                     batch.has_lost_to_rival = true;
