@@ -1,4 +1,8 @@
 //! Which items are free, in order, worked out from the names of the items and of the locks.
+//!
+//! Most events in the lock directory tell a consumer nothing new: a lock usually comes and goes with a mark below its
+//! item, and receipts do not matter. So that directory is watched only while there may be locks whose marks we have
+//! not heard of. Not knowing of a lock is safe, because it only costs a try that fails.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
@@ -6,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use futures::future::{BoxFuture, OptionFuture, try_join};
+use futures::future::{BoxFuture, OptionFuture};
 use zk_client::{Children, Client, Error, ErrorCode, RecipeExt, Result};
 
 use super::directory::{Directory, wait_for_recheck};
@@ -33,7 +37,14 @@ pub(super) struct Backlog {
     client: Client,
     layout: Arc<Layout>,
     items: Directory,
-    locks: Directory,
+    /// `None` while the marks show all locks.
+    locks: Option<Directory>,
+    /// The lock directory has to be listed, because marks may have been created while we were not watching.
+    needs_locks: bool,
+    /// A try has met a lock without a mark, such as Java's. The lock directory then stays watched.
+    has_met_unmarked_lock: bool,
+    /// The items that tries have found locked since the last [`catch_up`](Self::catch_up).
+    found_locked: BTreeSet<String>,
     /// The items that have no lock and are not set aside, whether or not they are due.
     free: BTreeSet<Position>,
     /// The first position that was not due at the last [`catch_up`](Self::catch_up).
@@ -44,16 +55,17 @@ pub(super) struct Backlog {
 }
 
 impl Backlog {
-    /// Watches both directories. The backlog is empty until the first [`catch_up`](Self::catch_up).
+    /// Watches the items. The backlog is empty until the first [`catch_up`](Self::catch_up).
     pub(super) async fn watch(client: &Client, layout: Arc<Layout>) -> Result<Self> {
-        let (items, locks) =
-            try_join(Directory::watch(client, &layout.items), Directory::watch(client, &layout.locks))
-                .await?;
+        let items = Directory::watch(client, &layout.items).await?;
         Ok(Self {
             client: client.clone(),
             layout,
             items,
-            locks,
+            locks: None,
+            needs_locks: true,
+            has_met_unmarked_lock: false,
+            found_locked: BTreeSet::new(),
             free: BTreeSet::new(),
             not_due: Position { rank: u64::MAX, name: String::new() },
             set_aside: BTreeMap::new(),
@@ -79,7 +91,10 @@ impl Backlog {
 
     /// Records that a try found the item locked. There is no event for a lock that this client may not read.
     pub(super) fn note_locked(&mut self, name: &str) {
-        self.locks.set_present(name, true);
+        match &mut self.locks {
+            Some(locks) => locks.set_present(name, true),
+            None => _ = self.found_locked.insert(name.to_owned()),
+        }
     }
 
     /// Records that a try found the item gone.
@@ -105,19 +120,24 @@ impl Backlog {
 
     /// Takes in what has happened since the last call. Dropping the future loses nothing.
     pub(super) async fn catch_up(&mut self) -> Result<()> {
-        // An acknowledgement deletes the item before its lock. In this order we never see the item without the lock.
-        self.locks.catch_up().await?;
-        self.items.catch_up().await?;
+        loop {
+            // An acknowledgement deletes the item before its lock, and this order shows them so.
+            if let Some(locks) = &mut self.locks {
+                locks.catch_up().await?;
+            }
+            self.items.catch_up().await?;
+            self.review_changes();
+            if !self.needs_locks || self.locks.is_some() {
+                break;
+            }
+            self.locks = Some(Directory::watch(&self.client, &self.layout.locks).await?);
+        }
+        self.needs_locks = false;
+        if self.are_marks_enough() {
+            self.locks = None;
+        }
         if let Some(rechecked) = self.recheck.as_mut().and_then(FutureExt::now_or_never) {
             self.apply_recheck(rechecked);
-        }
-        for name in self.items.take_changes() {
-            // Somebody may have repaired the item.
-            self.set_aside.remove(&name);
-            self.review(name);
-        }
-        for name in self.locks.take_changes() {
-            self.review(name);
         }
         if self.recheck.is_none() && !self.set_aside.is_empty() {
             self.recheck = Some(self.recheck_later());
@@ -136,7 +156,7 @@ impl Backlog {
         });
         tokio::select! {
             biased;
-            changed = self.locks.changed() => changed?,
+            Some(changed) = OptionFuture::from(self.locks.as_mut().map(Directory::changed)) => changed?,
             changed = self.items.changed() => changed?,
             Some(rechecked) = OptionFuture::from(self.recheck.as_mut()) => self.apply_recheck(rechecked),
             Some(()) = OptionFuture::from(next_due) => {}
@@ -144,11 +164,42 @@ impl Backlog {
         Ok(())
     }
 
+    /// Reviews each item that has changed, and notes whether the lock directory has to be watched.
+    fn review_changes(&mut self) {
+        let changes = self.items.take_changes();
+        self.needs_locks |= changes.has_gap;
+        for name in changes.children {
+            // Somebody may have repaired the item.
+            self.set_aside.remove(&name);
+            self.found_locked.remove(&name);
+            self.review(name);
+        }
+        for name in changes.marks {
+            self.found_locked.remove(&name);
+            self.review(name);
+        }
+        // A mark's event arrives before the reply to a try that its lock has made fail.
+        if !std::mem::take(&mut self.found_locked).is_empty() {
+            self.has_met_unmarked_lock |= !changes.has_gap;
+            self.needs_locks = true;
+        }
+        for name in self.locks.as_mut().map(Directory::take_changes).unwrap_or_default().children {
+            self.review(name);
+        }
+    }
+
+    /// Whether the marks show every item that is locked, and are likely to go on doing so.
+    fn are_marks_enough(&self) -> bool {
+        let is_shown = |name: &String| self.items.is_marked(name) || !self.items.contains(name);
+        !self.has_met_unmarked_lock && self.locks.as_ref().is_none_or(|locks| locks.names().all(is_shown))
+    }
+
     /// Decides again whether the item is free.
     fn review(&mut self, name: String) {
         let is_free = self.items.contains(&name)
             && self.layout.is_item(&name)
-            && !self.locks.contains(&name)
+            && !self.items.is_marked(&name)
+            && !self.locks.as_ref().is_some_and(|locks| locks.contains(&name))
             && !self.set_aside.contains_key(&name);
         let position = Position { rank: self.layout.order.rank(&name), name };
         if is_free {

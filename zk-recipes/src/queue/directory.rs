@@ -14,6 +14,7 @@ use zk_client::{
     Client, ErrorCode, ErrorKind, Pending, RecipeExt, Result, WatchEvent, WatchStream, ZkPath, path,
 };
 
+use super::format::MARK_PREFIX;
 use crate::cache::{REQUEST_COST, RecheckBudget};
 use crate::steps::{failure, tolerate};
 
@@ -26,14 +27,26 @@ enum Recheck {
     List,
 }
 
+/// What has happened in a directory. A name can appear more than once.
+#[derive(Default)]
+pub(super) struct Changes {
+    /// The children that were created, written or deleted.
+    pub(super) children: Vec<String>,
+    /// The children whose mark came or went.
+    pub(super) marks: Vec<String>,
+    /// Events were missed, so there may be marks that we have not heard of.
+    pub(super) has_gap: bool,
+}
+
 pub(super) struct Directory {
     /// Waits out outages.
     client: Client,
     path: ZkPath,
     events: WatchStream,
     names: BTreeSet<String>,
-    /// The children that were created, written or deleted since [`take_changes`](Self::take_changes).
-    changes: Vec<String>,
+    /// The children that an event has shown to have a mark.
+    marked: BTreeSet<String>,
+    changes: Changes,
     needs_listing: bool,
     /// The listing under way. It is kept here so that a take with a short timeout does not start it over.
     listing: Option<Pending<Vec<String>>>,
@@ -67,7 +80,8 @@ impl Directory {
             client: client.clone(),
             path: path.clone(),
             names: BTreeSet::new(),
-            changes: Vec::new(),
+            marked: BTreeSet::new(),
+            changes: Changes::default(),
             needs_listing: true,
             listing: None,
             recheck: count_later(client, &budget, path),
@@ -79,8 +93,17 @@ impl Directory {
         self.names.contains(name)
     }
 
-    /// Returns the names that were created, written or deleted since the last call. A name can appear twice.
-    pub(super) fn take_changes(&mut self) -> Vec<String> {
+    pub(super) fn names(&self) -> impl Iterator<Item = &String> {
+        self.names.iter()
+    }
+
+    /// Whether the child is known to have a mark. One from before the watch, or from a gap, is not known.
+    pub(super) fn is_marked(&self, name: &str) -> bool {
+        self.marked.contains(name)
+    }
+
+    /// Returns what has happened since the last call.
+    pub(super) fn take_changes(&mut self) -> Changes {
         std::mem::take(&mut self.changes)
     }
 
@@ -94,7 +117,7 @@ impl Directory {
         } else {
             self.names.remove(name);
         }
-        self.changes.push(name.to_owned());
+        self.changes.children.push(name.to_owned());
     }
 
     /// Applies the events that have arrived, and lists the children if some may have been missed. Dropping the
@@ -145,21 +168,42 @@ impl Directory {
 
     fn apply(&mut self, event: WatchEvent) -> Result<()> {
         match &event {
-            WatchEvent::Gap => self.needs_listing = true,
+            WatchEvent::Gap => {
+                self.needs_listing = true;
+                self.changes.has_gap = true;
+                self.changes.marks.extend(std::mem::take(&mut self.marked));
+            }
             WatchEvent::Closed => return Err(failure("take", &self.path, ErrorKind::Closed)),
             WatchEvent::Created(node) | WatchEvent::DataChanged(node) | WatchEvent::Deleted(node)
                 if path::parent(node) == Some(self.path.as_str()) =>
             {
                 self.set_present(path::split(node).1, !matches!(event, WatchEvent::Deleted(_)));
             }
+            WatchEvent::Created(node) => self.note_descendant(node, true),
+            WatchEvent::Deleted(node) => self.note_descendant(node, false),
             _ => {}
         }
         Ok(())
     }
 
+    /// Records a node below a child, if it is that child's mark.
+    fn note_descendant(&mut self, node: &str, is_present: bool) {
+        let (parent, name) = path::split(node);
+        if !name.starts_with(MARK_PREFIX) || path::parent(parent) != Some(self.path.as_str()) {
+            return;
+        }
+        let child = path::split(parent).1;
+        if is_present {
+            self.marked.insert(child.to_owned());
+        } else {
+            self.marked.remove(child);
+        }
+        self.changes.marks.push(child.to_owned());
+    }
+
     fn replace_names(&mut self, names: Vec<String>) {
         let names = BTreeSet::from_iter(names);
-        self.changes.extend(self.names.symmetric_difference(&names).cloned());
+        self.changes.children.extend(self.names.symmetric_difference(&names).cloned());
         self.names = names;
     }
 

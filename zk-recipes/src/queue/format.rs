@@ -7,6 +7,9 @@ use bytes::{Buf, BufMut, Bytes};
 /// How the name of every item starts.
 pub(super) const PREFIX: &str = "queue-";
 
+/// How the name of the mark below a locked item starts. Curator has no marks.
+pub(super) const MARK_PREFIX: &str = "taken-";
+
 const VERSION: u32 = 0x0001_0001;
 const ITEM: u8 = 1;
 const END: u8 = 2;

@@ -15,6 +15,7 @@ use tokio::task::JoinHandle;
 use tokio_util::task::TaskTracker;
 use zk_client::{Client, ErrorKind, RecipeExt, Result, SessionId, path};
 
+use super::format::MARK_PREFIX;
 use super::layout::Layout;
 use crate::steps::{DeleteGuard, failure, patient};
 use crate::telemetry::warn_limited;
@@ -80,7 +81,7 @@ impl Locker {
         if !self.reservations.server_paths.lock().insert(server_path.clone()) {
             return None;
         }
-        let mark = path::child(&self.layout.item_path(name), &format!("taken-{session:x}"));
+        let mark = path::child(&self.layout.item_path(name), &format!("{MARK_PREFIX}{session:x}"));
         let nodes = LockNodes {
             mark: Some(DeleteGuard::new(&self.client, &mark, Some(session))),
             lock: DeleteGuard::new(&self.client, lock_path, Some(session)),

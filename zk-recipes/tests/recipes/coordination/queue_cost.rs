@@ -38,7 +38,11 @@ async fn cost_with_idle_consumers(consumers: usize, work: Duration) -> (u64, Dur
         longest_wait = longest_wait.max(start.elapsed());
         sleep(A_MOMENT).await;
     }
-    (fixture.cluster().traffic().requests_without_pings() / u64::from(ITEMS), longest_wait)
+    let traffic = fixture.cluster().traffic();
+    // An item and its mark come and go. A consumer's first take also creates and deletes the mark once before.
+    assert!(traffic.notifications <= 6 * consumers as u64 * u64::from(ITEMS), "{traffic:?}");
+    println!("{} notifications for each consumer", traffic.notifications / consumers as u64);
+    (traffic.requests_without_pings() / u64::from(ITEMS), longest_wait)
 }
 
 #[tokio::test(start_paused = true)]

@@ -70,3 +70,37 @@ async fn an_item_that_a_rival_held_only_briefly_is_free_for_the_next_try() {
     let first = tokio::join!(ours.try_take(), release).0.unwrap();
     assert!(first.is_some() || ours.try_take().await.unwrap().is_some());
 }
+
+#[tokio::test(start_paused = true)]
+async fn locks_without_marks_cost_one_failed_try_and_their_items_are_taken_up_at_once() {
+    let fixture = Fixture::in_memory().await;
+    let (client, proxy) = fixture.proxied_client().await;
+    let mut consumer = consumer_of(&client, &[]).await;
+    // This is how Curator locks an item.
+    let java = fixture.client().await;
+    for number in 0..5 {
+        let lock = format!("/jobs-locks/queue-{number:010}");
+        queue(&java).put("a").await.unwrap();
+        java.create().with_mode(zk_client::CreateMode::Ephemeral).for_path(lock, "").await.unwrap();
+        assert!(consumer.take_timeout(A_MOMENT).await.unwrap().is_none());
+    }
+    assert_eq!(proxy.count(Match::create().path_contains("/jobs-locks/queue-")), 1);
+    java.close().await;
+    assert!(consumer.take_timeout(A_MOMENT).await.unwrap().is_some());
+}
+
+#[tokio::test(start_paused = true)]
+async fn items_that_were_locked_or_released_during_an_outage_are_known_afterwards() {
+    let fixture = Fixture::in_memory().await;
+    let (client, proxy) = fixture.proxied_client().await;
+    let mut theirs = consumer_of(&fixture.client().await, &["a", "b"]).await;
+    let mut ours = consumer_of(&client, &[]).await;
+    let mut held = theirs.take_up_to(2).await.unwrap();
+    assert!(ours.try_take().await.unwrap().is_none());
+    proxy.refuse();
+    held.pop().unwrap().release().await.unwrap();
+    proxy.heal();
+    take(&mut ours, "b").await.ack().await.unwrap();
+    drop(held);
+    assert!(ours.take_timeout(A_MOMENT).await.unwrap().is_some());
+}
