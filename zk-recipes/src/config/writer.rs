@@ -98,21 +98,25 @@ impl<T: 'static> ConfigWriter<T> {
         let data = self.encode(value)?;
         let client = self.client.as_one_call();
         loop {
-            let create = client.create().creating_parents_if_needed().for_path(&self.path, data.clone());
-            if let Some(created) = tolerate(create.await, ErrorCode::NodeExists)? {
-                return Ok(created.stat);
-            }
-            // A client may be allowed to write a node that it may not read.
-            let stat =
-                tolerate(client.check_exists().for_path(&self.path).await, ErrorCode::NoAuth)?.flatten();
-            let written = if stat.as_ref().is_some_and(may_be_container) {
-                self.rewrite(&client, |_| Ok(data.clone())).await
-            } else {
-                client.set_data().for_path(&self.path, data.clone()).await.map_err(Error::from)
+            let written = match tolerate(client.check_exists().for_path(&self.path).await, ErrorCode::NoAuth)?
+            {
+                Some(None) => {
+                    let create =
+                        client.create().creating_parents_if_needed().for_path(&self.path, data.clone());
+                    create.await.map(|created| created.stat).map_err(Error::from)
+                }
+                Some(Some(stat)) if may_be_container(&stat) => {
+                    self.rewrite(&client, |_| Ok(data.clone())).await
+                }
+                // A client may be allowed to write a node that it may not read.
+                _ => client.set_data().for_path(&self.path, data.clone()).await.map_err(Error::from),
             };
-            match written {
-                Err(error) if error.code() == Some(ErrorCode::NoNode) => {}
-                written => return written,
+            // A rival has created or deleted the node meanwhile.
+            let is_overtaken = |error: &Error| {
+                matches!(error.kind(), Some(ErrorKind::Refused(ErrorCode::NoNode | ErrorCode::NodeExists)))
+            };
+            if !written.as_ref().is_err_and(is_overtaken) {
+                return written;
             }
         }
     }

@@ -258,6 +258,8 @@ async fn writes_go_on_below_a_locked_root_and_without_room_for_ephemeral_nodes()
     client.set_acl().for_path("/", [Acl::anyone(Perms::READ)]).await.unwrap();
     assert_eq!(DistributedAtomicLong::new(&client, PATH).unwrap().increment().await.unwrap().after, 1);
     assert_every_way_works(&client).await;
+    ConfigWriter::<i32>::new(&client, PATH, Text).unwrap().overwrite(&7).await.unwrap();
+    assert_eq!(data(&client, PATH).await.unwrap(), "7");
     assert_every_way_works(&fixture.client_with(|builder| builder.max_ephemeral_bytes(1)).await).await;
     let read_only_nodes = client.with_default_acl([Acl::anyone(Perms::READ)]);
     assert_every_way_works(&read_only_nodes).await;

@@ -201,7 +201,6 @@ async fn busy_sessions_take_turns_and_each_increment_is_one_write() {
         let total =
             |count: fn(Traffic) -> usize| clients.iter().map(|(_, proxy)| count(proxy.traffic())).sum();
         let requests: usize = total(|traffic| traffic.requests_without_pings() as usize);
-        println!("{requests} for {increments}, {:?}", began.elapsed());
         assert!(requests <= increments * 11, "{requests} requests for {increments}");
         assert!(total(|traffic| traffic.notifications as usize) <= increments);
     }
