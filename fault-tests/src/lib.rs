@@ -1,4 +1,4 @@
-//! Checks the promises of `docs/guarantees.md` under random faults.
+//! Checks the guarantees of `docs/guarantees.md` under random faults.
 //!
 //! Both runs play the same *round*. Workers, each with one client, run workloads while faults strike. Then all
 //! is healed, and every workload has to get through once more. What the workers recorded is judged against the
@@ -12,9 +12,9 @@
 pub mod chaos;
 mod judge;
 mod link;
-mod pace;
 mod record;
 mod round;
+mod schedule;
 pub mod simulation;
 mod tally;
 mod tree;

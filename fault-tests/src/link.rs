@@ -7,8 +7,8 @@ use tokio::time::{sleep, timeout};
 use zk_testserver::{Aftermath, FaultProxy, Match};
 
 use crate::Count;
-use crate::pace::{Dice, Pace};
 use crate::record::Journal;
+use crate::schedule::{FaultSchedule, RngExt};
 
 const AFTERMATHS: [Aftermath; 6] = {
     use Aftermath::*;
@@ -80,10 +80,10 @@ impl Link {
     }
 
     /// Breaks the link again and again, and leaves it whole.
-    pub(crate) async fn plague(&self, mut pace: Pace, journal: &Journal) {
-        while pace.next().await {
+    pub(crate) async fn disrupt(&self, mut schedule: FaultSchedule, journal: &Journal) {
+        while schedule.next().await {
             self.is_broken.set(true);
-            self.break_once(&mut pace, journal).await;
+            self.break_once(&mut schedule, journal).await;
             self.is_broken.set(false);
             self.proxy.disarm();
             self.proxy.clear_log();
@@ -99,17 +99,17 @@ impl Link {
         }
     }
 
-    async fn break_once(&self, pace: &mut Pace, journal: &Journal) {
-        let (proxy, patience, outage) = (&self.proxy, pace.timeout / 2, pace.outage());
+    async fn break_once(&self, schedule: &mut FaultSchedule, journal: &Journal) {
+        let (proxy, patience, outage) = (&self.proxy, schedule.timeout / 2, schedule.outage());
         let strike = async |what: String, length: Duration| {
             journal.fault(Count::LinkFaults, format!("worker {}: {what}, {length:?}", self.worker));
             sleep(length).await;
         };
-        let (frame, choice) = pace.rng.pick(&CHOICES);
-        let choice = choice().nth(pace.rng.usize(1..=3));
-        match pace.rng.u8(..12) {
+        let (frame, choice) = schedule.rng.pick(&CHOICES);
+        let choice = choice().nth(schedule.rng.usize(1..=3));
+        match schedule.rng.u8(..12) {
             kind @ 0..6 => {
-                let aftermath = pace.rng.pick(&AFTERMATHS);
+                let aftermath = schedule.rng.pick(&AFTERMATHS);
                 let proxy = proxy.with_aftermath(aftermath);
                 let (what, loss) = match kind {
                     0 => ("an event".to_owned(), proxy.lose_notification(|_| true)),
@@ -132,12 +132,12 @@ impl Link {
                 }
             }
             8 => {
-                let delay = pace.rng.up_to(pace.timeout / 8);
+                let delay = schedule.rng.up_to(schedule.timeout / 8);
                 proxy.delay(delay);
                 strike(format!("delay of {delay:?}"), outage).await;
             }
             _ => {
-                let (what, begin) = pace.rng.pick(&OUTAGES);
+                let (what, begin) = schedule.rng.pick(&OUTAGES);
                 begin(proxy);
                 strike(what.to_owned(), outage).await;
             }

@@ -34,7 +34,7 @@ pub enum Check {
     Leaks,
 }
 
-/// A promise that did not hold.
+/// A guarantee that did not hold.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Violation {
     /// The check that failed.

@@ -15,22 +15,22 @@ use crate::{Check, Tally, Violation, judge, tree};
 /// How long anything may take once all is healed.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
 
-/// A failure of the run itself, which says nothing about the promises.
-pub(crate) type Trouble = Box<dyn Error + Send + Sync>;
+/// A failure of the run itself, which says nothing about the guarantees.
+pub(crate) type RunError = Box<dyn Error + Send + Sync>;
 
 /// The servers, and all that differs between the simulation and the chaos run.
-pub(crate) trait Stage {
+pub(crate) trait Environment {
     /// Injects faults for a while, and heals them.
-    async fn storm(&mut self) -> Result<(), Trouble>;
+    async fn inject_faults(&mut self) -> Result<(), RunError>;
 
     /// The watches and tasks that idle clients should not have.
-    async fn residue(&self) -> Result<Vec<String>, Trouble>;
+    async fn leaks(&self) -> Result<Vec<String>, RunError>;
 }
 
 /// What came of a round.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Verdict {
-    /// The promises that did not hold.
+    /// The guarantees that did not hold.
     pub violations: Vec<Violation>,
     /// What was exercised.
     pub tally: Tally,
@@ -52,44 +52,44 @@ impl Verdict {
     }
 
     /// What was recorded until then is still judged.
-    pub(crate) fn cut_short(trouble: &Trouble, records: Vec<Record>) -> Self {
-        let stop = Violation { check: Check::Progress, detail: trouble.to_string() };
+    pub(crate) fn cut_short(error: &RunError, records: Vec<Record>) -> Self {
+        let stop = Violation { check: Check::Progress, detail: error.to_string() };
         Self { is_cut_short: true, ..Self::of(records, vec![stop]) }
     }
 }
 
-pub(crate) struct Conductor {
+pub(crate) struct Coordinator {
     /// A client that no fault of a link strikes.
     pub(crate) auditor: Client,
     pub(crate) workers: Vec<mpsc::UnboundedSender<Order>>,
     pub(crate) records: mpsc::UnboundedReceiver<Record>,
 }
 
-impl Conductor {
-    pub(crate) async fn play(&mut self, plan: Plan, stage: &mut impl Stage) -> Verdict {
+impl Coordinator {
+    pub(crate) async fn play(&mut self, plan: Plan, environment: &mut impl Environment) -> Verdict {
         let mut records = Vec::new();
-        match self.conduct(plan, stage, &mut records).await {
+        match self.run_round(plan, environment, &mut records).await {
             Ok(of_tree) => Verdict::of(records, of_tree),
-            Err(trouble) => {
+            Err(error) => {
                 records.extend(std::iter::from_fn(|| self.records.try_recv().ok()));
-                Verdict::cut_short(&trouble, records)
+                Verdict::cut_short(&error, records)
             }
         }
     }
 
     /// Returns what is wrong with the tree and the clients at the end.
-    async fn conduct(
+    async fn run_round(
         &mut self,
         plan: Plan,
-        stage: &mut impl Stage,
+        environment: &mut impl Environment,
         records: &mut Vec<Record>,
-    ) -> Result<Vec<Violation>, Trouble> {
+    ) -> Result<Vec<Violation>, RunError> {
         let auditor = self.auditor.using_namespace(&plan.namespace)?;
         self.auditor.create().idempotent().for_path(auditor.namespace(), "").await?;
         workload::prepare(&auditor).await?;
 
         self.order(&Order::Start(plan), records).await?;
-        stage.storm().await?;
+        environment.inject_faults().await?;
         self.order(&Order::Finish, records).await?;
         let tree = tree::read(&auditor).await?;
         let config = tree::under(&tree, CONFIG).map(|(path, node)| (path.clone(), node.clone()));
@@ -100,8 +100,8 @@ impl Conductor {
         loop {
             let tree = tree::read(&auditor).await?;
             let mut violations = judge::judge_tree(records, &tree);
-            let residue = stage.residue().await?.into_iter();
-            violations.extend(residue.map(|detail| Violation { check: Check::Leaks, detail }));
+            let leaks = environment.leaks().await?.into_iter();
+            violations.extend(leaks.map(|detail| Violation { check: Check::Leaks, detail }));
             if violations.is_empty() || Instant::now() >= deadline {
                 return Ok(violations);
             }
@@ -111,7 +111,7 @@ impl Conductor {
     }
 
     /// Gives every worker the order, and collects records until all have carried it out.
-    async fn order(&mut self, order: &Order, records: &mut Vec<Record>) -> Result<(), Trouble> {
+    async fn order(&mut self, order: &Order, records: &mut Vec<Record>) -> Result<(), RunError> {
         for worker in &self.workers {
             worker.send(order.clone()).map_err(|_| "a worker has ended")?;
         }

@@ -36,7 +36,7 @@ pub enum Count {
     PartitionsOwned,
     /// Runs of the scheduled job.
     JobRuns,
-    /// Times that a cache was in step again after being stale.
+    /// Times that a cache was in sync again after being stale.
     Resyncs,
     /// Connections after a client's first.
     Reconnects,

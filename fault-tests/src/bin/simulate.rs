@@ -16,7 +16,7 @@ const ENOUGH_SEEDS: u64 = 100;
 const PROGRESS_EVERY: u64 = 10_000;
 const VIOLATIONS_SHOWN: usize = 3;
 
-/// Checks the promises in seeded rounds of faults, in memory and on a virtual clock.
+/// Checks the guarantees in seeded rounds of faults, in memory and on a virtual clock.
 #[derive(Parser)]
 struct Arguments {
     /// The first seed.

@@ -12,9 +12,9 @@ use zk_testserver::ApacheEnsemble;
 use super::process::Process;
 use crate::Count;
 use crate::link::Link;
-use crate::pace::{Dice, Pace};
 use crate::record::{Journal, Record};
-use crate::round::{Stage, Trouble};
+use crate::round::{Environment, RunError};
+use crate::schedule::{FaultSchedule, RngExt};
 
 /// Servers miss each other after 10 s. Outages are measured against this, so that some end sooner and some later.
 const SERVER_PATIENCE: Duration = Duration::from_secs(8);
@@ -38,9 +38,9 @@ pub(super) enum ServerFault {
     RestartInTurn,
 }
 
-pub(super) struct World {
+pub(super) struct ChaosEnvironment {
     pub(super) processes: Vec<Process>,
-    pub(super) storm_length: Duration,
+    pub(super) fault_period: Duration,
     ensemble: ApacheEnsemble,
     links: Vec<Link>,
     journal: Journal,
@@ -49,7 +49,7 @@ pub(super) struct World {
     server_faults: Mutex<BTreeMap<ServerFault, u64>>,
 }
 
-impl World {
+impl ChaosEnvironment {
     pub(super) fn new(
         ensemble: ApacheEnsemble,
         processes: Vec<Process>,
@@ -69,14 +69,14 @@ impl World {
             RestartInTurn,
         ];
         let server_faults = Mutex::new(kinds.map(|kind| (kind, 0)).into());
-        Self { processes, storm_length: Duration::ZERO, ensemble, links, journal, rng, server_faults }
+        Self { processes, fault_period: Duration::ZERO, ensemble, links, journal, rng, server_faults }
     }
 
     pub(super) fn server_faults(&self) -> BTreeMap<ServerFault, u64> {
         self.server_faults.lock().clone()
     }
 
-    pub(super) async fn watch_count(&self) -> Result<u64, Trouble> {
+    pub(super) async fn watch_count(&self) -> Result<u64, RunError> {
         self.ensemble.wait_until_serving().await?;
         let mut total = 0;
         for member in self.ensemble.members() {
@@ -97,18 +97,19 @@ impl World {
         fault
     }
 
-    async fn plague_servers(&self, mut pace: Pace) -> Result<(), Trouble> {
+    async fn disrupt_servers(&self, mut schedule: FaultSchedule) -> Result<(), RunError> {
         use ServerFault::*;
         let ensemble = &self.ensemble;
-        while pace.next().await {
-            let (fault, outage, leader) = (self.draw(&mut pace.rng), pace.outage(), ensemble.leader().await?);
+        while schedule.next().await {
+            let (fault, outage, leader) =
+                (self.draw(&mut schedule.rng), schedule.outage(), ensemble.leader().await?);
             let index = match fault {
                 KillLeader | PauseLeader | IsolateLeader => leader,
-                _ => (leader + pace.rng.usize(1..=2)) % 3,
+                _ => (leader + schedule.rng.usize(1..=2)) % 3,
             };
             let outage = match fault {
                 IsolateLeader | IsolateFollower => {
-                    pace.rng.pick(&[SERVER_PATIENCE, LONG_PARTITION]).max(outage)
+                    schedule.rng.pick(&[SERVER_PATIENCE, LONG_PARTITION]).max(outage)
                 }
                 _ => outage,
             };
@@ -127,7 +128,7 @@ impl World {
                     member.resume()?;
                 }
                 IsolateLeader | IsolateFollower => {
-                    let stranded: Vec<_> = self.links.iter().filter(|_| pace.rng.one_in(3)).collect();
+                    let stranded: Vec<_> = self.links.iter().filter(|_| schedule.rng.one_in(3)).collect();
                     stranded.iter().for_each(|link| link.strand());
                     ensemble.isolate(index)?;
                     sleep(outage).await;
@@ -160,9 +161,9 @@ impl World {
         Ok(())
     }
 
-    async fn pause_worker(&self, worker: usize, mut pace: Pace) -> Result<(), Trouble> {
-        while pace.next().await {
-            let outage = pace.outage();
+    async fn pause_worker(&self, worker: usize, mut schedule: FaultSchedule) -> Result<(), RunError> {
+        while schedule.next().await {
+            let outage = schedule.outage();
             self.journal.fault(Count::Pauses, format!("worker {worker} pauses, {outage:?}"));
             self.processes[worker].pause(outage).await?;
         }
@@ -170,29 +171,31 @@ impl World {
     }
 }
 
-impl Stage for World {
-    async fn storm(&mut self) -> Result<(), Trouble> {
-        let (mut rng, end) = (self.rng.fork(), Instant::now() + self.storm_length);
-        let mut pace = |gap, timeout, may_be_mild| Pace {
+impl Environment for ChaosEnvironment {
+    async fn inject_faults(&mut self) -> Result<(), RunError> {
+        let (mut rng, end) = (self.rng.fork(), Instant::now() + self.fault_period);
+        let mut schedule = |gap, timeout, may_be_mild| FaultSchedule {
             is_mild: may_be_mild && rng.one_in(3),
             rng: rng.fork(),
-            longest_gap: Duration::from_secs(gap).min(self.storm_length),
+            longest_gap: Duration::from_secs(gap).min(self.fault_period),
             end,
             timeout,
         };
-        let servers = self.plague_servers(pace(8, SERVER_PATIENCE, false));
+        let servers = self.disrupt_servers(schedule(8, SERVER_PATIENCE, false));
         let links = join_all(
-            self.links.iter().map(|link| link.plague(pace(10, link.session_timeout, true), &self.journal)),
+            self.links
+                .iter()
+                .map(|link| link.disrupt(schedule(10, link.session_timeout, true), &self.journal)),
         );
         let pauses = self
             .links
             .iter()
-            .map(|link| self.pause_worker(link.worker, pace(60, link.session_timeout, true)));
+            .map(|link| self.pause_worker(link.worker, schedule(60, link.session_timeout, true)));
         let (servers, _, pauses) = join3(servers, links, join_all(pauses)).await;
         pauses.into_iter().chain([servers]).collect()
     }
 
-    async fn residue(&self) -> Result<Vec<String>, Trouble> {
+    async fn leaks(&self) -> Result<Vec<String>, RunError> {
         let watches = self.watch_count().await?;
         let tasks = self.processes.iter().enumerate().filter_map(|(worker, process)| {
             let (alive, idle) = (process.footprint().tasks, process.idle_tasks);

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use clap::Parser;
 use fastrand::Rng;
-use faults::World;
+use faults::ChaosEnvironment;
 use process::{Process, Role};
 use rustix::time::{ClockId, clock_gettime};
 use tokio::time::Instant;
@@ -17,15 +17,15 @@ use zk_testserver::{ApacheServer, FaultProxy};
 
 use crate::link::Link;
 use crate::record::{Journal, Moment, Record};
-use crate::round::{Conductor, Trouble};
+use crate::round::{Coordinator, RunError};
 use crate::worker::Plan;
 use crate::workload::Workload;
 use crate::{Check, Count, Tally, Violation};
 
 /// One for each worker. Stock servers grant no less than 4 s.
 const SESSION_TIMEOUTS: [u64; 4] = [4, 4, 6, 10];
-const LONGEST_STORM: Duration = Duration::from_secs(90);
-const SHORTEST_STORM: Duration = Duration::from_secs(10);
+const LONGEST_FAULT_PERIOD: Duration = Duration::from_secs(90);
+const SHORTEST_FAULT_PERIOD: Duration = Duration::from_secs(10);
 
 /// A round's workloads, and their longest rest. In a quiet one, a holder has only heartbeats to go by.
 const BUSY: (&[Workload], Duration) = (Workload::ALL, Duration::from_secs(1));
@@ -37,7 +37,7 @@ const LONG_RUN: Duration = Duration::from_secs(600);
 /// How far a worker's resident memory may rise above where it was after the first round.
 const MEMORY_SLACK_KIB: u64 = 4096;
 
-/// Kills, pauses and partitions three Apache ZooKeeper servers and their clients, and checks the promises.
+/// Kills, pauses and partitions three Apache ZooKeeper servers and their clients, and checks the guarantees.
 #[derive(Parser)]
 struct Arguments {
     /// For how long to run. Starting and the last round's checks take a little more.
@@ -68,21 +68,21 @@ pub fn main() -> ExitCode {
     let run = async {
         match &arguments.role {
             Some(role) => process::work(serde_json::from_str(role)?).await.map(|()| true),
-            None => conduct(&arguments).await,
+            None => run_rounds(&arguments).await,
         }
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    match runtime.map_err(Trouble::from).and_then(|runtime| runtime.block_on(run)) {
+    match runtime.map_err(RunError::from).and_then(|runtime| runtime.block_on(run)) {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
-        Err(trouble) => {
-            eprintln!("chaos: {trouble}");
+        Err(error) => {
+            eprintln!("chaos: {error}");
             ExitCode::FAILURE
         }
     }
 }
 
-async fn set_up(seed: u64, is_verbose: bool) -> Result<(Conductor, World), Trouble> {
+async fn set_up(seed: u64, is_verbose: bool) -> Result<(Coordinator, ChaosEnvironment), RunError> {
     let settings = ApacheServer::builder().stock_ticks().container_sweep_interval(Duration::from_secs(5));
     let ensemble = settings.start_ensemble().await?;
     let (journal, records) = Journal::new(monotonic);
@@ -96,32 +96,32 @@ async fn set_up(seed: u64, is_verbose: bool) -> Result<(Conductor, World), Troub
         links.push(Link::new(worker, proxy, Duration::ZERO, session_timeout));
     }
     let auditor = Client::connect(ensemble.connect_string()).await?;
-    let world = World::new(ensemble, processes, links, journal, Rng::with_seed(seed));
-    Ok((Conductor { auditor, workers, records }, world))
+    let environment = ChaosEnvironment::new(ensemble, processes, links, journal, Rng::with_seed(seed));
+    Ok((Coordinator { auditor, workers, records }, environment))
 }
 
 /// Returns whether the run has passed.
-async fn conduct(arguments: &Arguments) -> Result<bool, Trouble> {
+async fn run_rounds(arguments: &Arguments) -> Result<bool, RunError> {
     let seed = arguments.seed.unwrap_or_else(|| fastrand::u64(..));
     println!("seed {seed}; starting three servers and {} clients", SESSION_TIMEOUTS.len());
-    let (mut conductor, mut world) = set_up(seed, arguments.verbose).await?;
+    let (mut coordinator, mut environment) = set_up(seed, arguments.verbose).await?;
     let (started, length) = (Instant::now(), Duration::from_secs(arguments.seconds.into()));
     let (mut tally, mut violations, mut first_memory) = (Tally::default(), 0, None);
     for round in 1.. {
         let left = length.saturating_sub(started.elapsed());
-        if round > 1 && left < SHORTEST_STORM {
+        if round > 1 && left < SHORTEST_FAULT_PERIOD {
             break;
         }
-        world.storm_length = left.min(LONGEST_STORM);
+        environment.fault_period = left.min(LONGEST_FAULT_PERIOD);
         let namespace = format!("/round-{round}");
         let (workloads, longest_rest) = if round % 4 == 0 { QUIET } else { BUSY };
         let (seed, workloads) = (seed.wrapping_add(round << 32), workloads.to_vec());
         let plan = Plan { seed, namespace: namespace.clone(), workloads, longest_rest };
-        let mut verdict = conductor.play(plan, &mut world).await;
+        let mut verdict = coordinator.play(plan, &mut environment).await;
         let watches =
-            world.watch_count().await.map_or_else(|cause| cause.to_string(), |count| count.to_string());
+            environment.watch_count().await.map_or_else(|cause| cause.to_string(), |count| count.to_string());
 
-        let footprints: Vec<_> = world.processes.iter().map(Process::footprint).collect();
+        let footprints: Vec<_> = environment.processes.iter().map(Process::footprint).collect();
         let memory: Vec<_> = footprints.iter().map(|footprint| footprint.resident_kib).collect();
         let tasks: Vec<_> = footprints.iter().map(|footprint| footprint.tasks).collect();
         let first = first_memory.get_or_insert_with(|| memory.clone());
@@ -146,7 +146,7 @@ async fn conduct(arguments: &Arguments) -> Result<bool, Trouble> {
             break;
         }
         // What a failure leaves is in no later round's way.
-        let _ = conductor.auditor.delete().deleting_children_if_needed().for_path(namespace).await;
+        let _ = coordinator.auditor.delete().deleting_children_if_needed().for_path(namespace).await;
     }
 
     let missing = if length >= LONG_RUN { tally.missing() } else { Vec::new() };
@@ -155,7 +155,7 @@ async fn conduct(arguments: &Arguments) -> Result<bool, Trouble> {
     if !was_tested {
         println!("the run proves too little; it never saw {:?}", tally.missing());
     }
-    println!("server faults: {:?}\n{tally}\n{}", world.server_faults(), summary(&tally, violations));
+    println!("server faults: {:?}\n{tally}\n{}", environment.server_faults(), summary(&tally, violations));
     Ok(was_tested && violations == 0)
 }
 

@@ -14,7 +14,7 @@ use zk_client::Client;
 
 use super::monotonic;
 use crate::record::{Journal, Record};
-use crate::round::Trouble;
+use crate::round::RunError;
 use crate::worker::{self, Order};
 
 const WORKERS_ON_OWN_RUNTIME: usize = 2;
@@ -40,7 +40,7 @@ enum Report {
     Footprint(Footprint),
 }
 
-/// The conductor's end. Dropping it kills the worker.
+/// The coordinator's end. Dropping it kills the worker.
 pub(super) struct Process {
     child: Child,
     footprint: watch::Receiver<Footprint>,
@@ -53,7 +53,7 @@ impl Process {
         role: &Role,
         is_verbose: bool,
         journal: Journal,
-    ) -> Result<(Self, mpsc::UnboundedSender<Order>), Trouble> {
+    ) -> Result<(Self, mpsc::UnboundedSender<Order>), RunError> {
         let mut command = Command::new(std::env::current_exe()?);
         command.arg("--role").arg(serde_json::to_string(role)?).args(is_verbose.then_some("--verbose"));
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
@@ -65,7 +65,7 @@ impl Process {
             while let Some(order) = outbox.recv().await {
                 input.write_all((serde_json::to_string(&order)? + "\n").as_bytes()).await?;
             }
-            Ok::<_, Trouble>(())
+            Ok::<_, RunError>(())
         });
         let (measured, mut footprint) = watch::channel(Footprint::default());
         tokio::spawn(async move {
@@ -90,7 +90,7 @@ impl Process {
     }
 
     /// Freezes the whole process, as a long swap or a stopped container would.
-    pub(super) async fn pause(&self, length: Duration) -> Result<(), Trouble> {
+    pub(super) async fn pause(&self, length: Duration) -> Result<(), RunError> {
         let pid =
             self.child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)).ok_or("a worker has ended")?;
         kill_process(pid, Signal::STOP)?;
@@ -100,8 +100,8 @@ impl Process {
 }
 
 /// The worker's end. It runs until its input closes.
-pub(super) async fn work(role: Role) -> Result<(), Trouble> {
-    // A worker that is paused when its conductor dies would never see its input close.
+pub(super) async fn work(role: Role) -> Result<(), RunError> {
+    // A worker that is paused when its coordinator dies would never see its input close.
     #[cfg(target_os = "linux")]
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
     // tokio would swallow the panic of a background task.

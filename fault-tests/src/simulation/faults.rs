@@ -11,16 +11,16 @@ use zk_testserver::{Member, TestCluster};
 
 use crate::Count;
 use crate::link::Link;
-use crate::pace::{Dice, Pace};
 use crate::record::{Journal, Record};
-use crate::round::{Stage, Trouble};
+use crate::round::{Environment, RunError};
+use crate::schedule::{FaultSchedule, RngExt};
 
 /// The faults of a member that take more than a beginning and `heal`.
 const STOP: &str = "stop";
 const PARTITION: &str = "cut-off with its clients";
 const FLICKER: &str = "cut-off with its clients, but for a few exchanges";
 
-const STORM: Duration = Duration::from_secs(15);
+const FAULT_PERIOD: Duration = Duration::from_secs(15);
 
 type MemberFault<'a> = (&'a str, &'a dyn Fn(&Member));
 
@@ -35,7 +35,7 @@ pub(super) enum FaultMix {
     Lag,
 }
 
-pub(super) struct World {
+pub(super) struct SimulatedEnvironment {
     cluster: TestCluster,
     clients: Vec<Client>,
     links: Vec<Link>,
@@ -50,15 +50,15 @@ fn alive_tasks() -> usize {
 }
 
 /// Lets the next few requests for the leader through, each before its client gives up on it.
-async fn flicker(member: &Member, pace: &mut Pace) {
-    let (mut exchanges, end) = (pace.rng.u8(1..=3), Instant::now() + pace.timeout);
+async fn flicker(member: &Member, schedule: &mut FaultSchedule) {
+    let (mut exchanges, end) = (schedule.rng.u8(1..=3), Instant::now() + schedule.timeout);
     while exchanges > 0 && Instant::now() < end {
-        sleep(pace.rng.up_to(pace.timeout / 6)).await;
+        sleep(schedule.rng.up_to(schedule.timeout / 6)).await;
         exchanges -= u8::from(member.flicker());
     }
 }
 
-impl World {
+impl SimulatedEnvironment {
     pub(super) fn new(
         cluster: TestCluster,
         clients: Vec<Client>,
@@ -75,11 +75,11 @@ impl World {
         self.links.iter().filter(move |link| server_of(link).map(Member::index) == Some(member.index()))
     }
 
-    async fn plague_members(&self, mut pace: Pace) -> Result<(), Trouble> {
-        while pace.next().await {
-            let any = &self.cluster.members()[pace.rng.usize(..self.cluster.members().len())];
-            let member = self.cluster.leader().filter(|_| pace.rng.one_in(4)).unwrap_or(any);
-            let (outage, lag) = (pace.outage(), pace.rng.up_to(pace.timeout / 4));
+    async fn disrupt_members(&self, mut schedule: FaultSchedule) -> Result<(), RunError> {
+        while schedule.next().await {
+            let any = &self.cluster.members()[schedule.rng.usize(..self.cluster.members().len())];
+            let member = self.cluster.leader().filter(|_| schedule.rng.one_in(4)).unwrap_or(any);
+            let (outage, lag) = (schedule.outage(), schedule.rng.up_to(schedule.timeout / 4));
             let stranded: Vec<_> = self.links_to(member).collect();
             let partition = |member: &Member| {
                 member.cut_off();
@@ -100,7 +100,7 @@ impl World {
                 }),
             ];
             let others = if self.mix == FaultMix::Partitions { &[][..] } else { &others };
-            let (what, begin) = pace.rng.pick(&[&partitions, others].concat());
+            let (what, begin) = schedule.rng.pick(&[&partitions, others].concat());
             let role = if self.cluster.leader().map(Member::index) == Some(member.index()) {
                 "leader"
             } else {
@@ -110,7 +110,7 @@ impl World {
             let from = self.journal.now();
             begin(member);
             if what == FLICKER {
-                flicker(member, &mut pace).await;
+                flicker(member, &mut schedule).await;
             }
             sleep(outage).await;
             if matches!(what, PARTITION | FLICKER) {
@@ -126,7 +126,7 @@ impl World {
         Ok(())
     }
 
-    async fn lag_followers(&self, mut sweeps: Pace) {
+    async fn lag_followers(&self, mut sweeps: FaultSchedule) {
         let (leader, from) = (self.cluster.leader().map(Member::index), self.journal.now());
         let followers = || self.cluster.members().iter().filter(|member| Some(member.index()) != leader);
         self.journal.fault(Count::ServerFaults, "every follower lags".to_owned());
@@ -140,18 +140,18 @@ impl World {
 
     /// A jump of the clock is a pause of every client at once: no task of theirs runs, while the cluster goes
     /// through each of its deadlines. Clients with long timeouts live through it, and find the others expired.
-    async fn pause_clients(&self, mut pace: Pace) {
-        while pace.next().await {
-            let outage = pace.outage();
+    async fn pause_clients(&self, mut schedule: FaultSchedule) {
+        while schedule.next().await {
+            let outage = schedule.outage();
             self.journal.fault(Count::Pauses, format!("all clients pause, {outage:?}"));
             advance(outage).await;
         }
     }
 
     /// Ends sessions at moments when no outage would.
-    async fn evict_clients(&self, mut pace: Pace) {
-        while pace.next().await {
-            let worker = pace.rng.usize(..self.clients.len());
+    async fn evict_clients(&self, mut schedule: FaultSchedule) {
+        while schedule.next().await {
+            let worker = schedule.rng.usize(..self.clients.len());
             let Some(session) = self.clients[worker].session_id() else { continue };
             self.journal.count(Count::ServerFaults);
             self.journal.record(Record::Evicted { session, at: self.journal.now() });
@@ -160,51 +160,48 @@ impl World {
     }
 }
 
-impl Stage for World {
-    async fn storm(&mut self) -> Result<(), Trouble> {
-        let (mut rng, end) = (self.rng.fork(), Instant::now() + STORM);
+impl Environment for SimulatedEnvironment {
+    async fn inject_faults(&mut self) -> Result<(), RunError> {
+        let (mut rng, end) = (self.rng.fork(), Instant::now() + FAULT_PERIOD);
         let is_mild = match self.mix {
             FaultMix::All => rng.one_in(3),
             FaultMix::Partitions => false,
             FaultMix::Lag => true,
         };
         // Each round leaves out some kinds of fault, so that they do not always hide each other's effects.
-        let mut pace = |one_in, gaps: &[u64], timeout| Pace {
+        let mut schedule = |one_in, gaps: &[u64], timeout| FaultSchedule {
             end: if rng.one_in(one_in) { end } else { Instant::now() },
             longest_gap: Duration::from_secs(rng.pick(gaps)),
             rng: rng.fork(),
             timeout,
             is_mild,
         };
-        let shortest = self.links.iter().map(|link| link.session_timeout).min().unwrap_or(STORM);
+        let shortest = self.links.iter().map(|link| link.session_timeout).min().unwrap_or(FAULT_PERIOD);
         if self.mix == FaultMix::Partitions {
-            return self.plague_members(pace(1, &[2], shortest)).await;
+            return self.disrupt_members(schedule(1, &[2], shortest)).await;
         }
         let links = self
             .links
             .iter()
-            .map(|link| link.plague(pace(1, &[1, 4, 20], link.session_timeout), &self.journal));
+            .map(|link| link.disrupt(schedule(1, &[1, 4, 20], link.session_timeout), &self.journal));
         let links = join_all(links);
         if self.mix == FaultMix::Lag {
-            join(links, self.lag_followers(pace(1, &[1], shortest))).await;
+            join(links, self.lag_followers(schedule(1, &[1], shortest))).await;
             return Ok(());
         }
-        let members = join_all([1, 3].map(|one_in| self.plague_members(pace(one_in, &[2, 8, 30], shortest))));
-        let pauses = self.pause_clients(pace(3, &[15], shortest));
-        let evictions = self.evict_clients(pace(6, &[10], shortest));
+        let members =
+            join_all([1, 3].map(|one_in| self.disrupt_members(schedule(one_in, &[2, 8, 30], shortest))));
+        let pauses = self.pause_clients(schedule(3, &[15], shortest));
+        let evictions = self.evict_clients(schedule(6, &[10], shortest));
         join4(members, links, pauses, evictions).await.0.into_iter().collect()
     }
 
-    async fn residue(&self) -> Result<Vec<String>, Trouble> {
+    async fn leaks(&self) -> Result<Vec<String>, RunError> {
         let watches = self.cluster.watches();
-        let mut residue: Vec<_> = watches.iter().map(|watch| format!("{watch:?} is left")).collect();
+        let mut leaks: Vec<_> = watches.iter().map(|watch| format!("{watch:?} is left")).collect();
         if alive_tasks() > self.idle_tasks {
-            residue.push(format!(
-                "{} tasks are alive, after {} at the start",
-                alive_tasks(),
-                self.idle_tasks
-            ));
+            leaks.push(format!("{} tasks are alive, after {} at the start", alive_tasks(), self.idle_tasks));
         }
-        Ok(residue)
+        Ok(leaks)
     }
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use fastrand::Rng;
-use faults::{FaultMix, World};
+use faults::{FaultMix, SimulatedEnvironment};
 use testkit::panics_so_far;
 use tokio::runtime;
 use tokio::sync::mpsc;
@@ -16,14 +16,14 @@ use zk_client::Client;
 use zk_testserver::{Control, FaultProxy, TestCluster, Version};
 
 use crate::link::Link;
-use crate::pace::Dice;
 use crate::record::{Journal, Record};
-use crate::round::{Conductor, Trouble, Verdict};
+use crate::round::{Coordinator, RunError, Verdict};
+use crate::schedule::RngExt;
 use crate::worker::{self, Plan};
 use crate::workload::Workload;
 use crate::{Check, Violation};
 
-/// How often the cluster may be stirred. A client in a busy loop would otherwise stop virtual time for good.
+/// How often the cluster may have work to do. A client in a busy loop would otherwise stop virtual time for good.
 const MOST_TURNS: u32 = 100_000;
 
 /// Plays the round of this seed, on a runtime of its own.
@@ -33,15 +33,15 @@ const MOST_TURNS: u32 = 100_000;
 pub fn simulate(seed: u64) -> Verdict {
     let panics = panics_so_far();
     let runtime = runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-    let played = runtime.map_err(Trouble::from).and_then(|runtime| runtime.block_on(play(seed)));
-    let mut verdict = played.unwrap_or_else(|trouble| Verdict::cut_short(&trouble, Vec::new()));
+    let played = runtime.map_err(RunError::from).and_then(|runtime| runtime.block_on(play(seed)));
+    let mut verdict = played.unwrap_or_else(|error| Verdict::cut_short(&error, Vec::new()));
     if panics_so_far() > panics {
         verdict.violations.push(Violation { check: Check::Progress, detail: "a task panicked".to_owned() });
     }
     verdict
 }
 
-async fn play(seed: u64) -> Result<Verdict, Trouble> {
+async fn play(seed: u64) -> Result<Verdict, RunError> {
     let mut rng = Rng::with_seed(seed);
     let (origin, readings) = (Instant::now(), AtomicU64::new(0));
     // A nanosecond for each reading keeps things in order that happen at one virtual instant.
@@ -80,17 +80,17 @@ async fn play(seed: u64) -> Result<Verdict, Trouble> {
     let mix = rng.pick(&[FaultMix::All, FaultMix::All, FaultMix::All, FaultMix::Partitions, FaultMix::Lag]);
     let plan = if mix == FaultMix::Partitions { quiet_plan(seed, &mut rng) } else { plan(seed, &mut rng) };
     tracing::info!("{mix:?}, {plan:?}");
-    let watchman = watch_cluster((*cluster).clone(), journal.clone());
-    let mut world = World::new(cluster, clients, links, journal, rng, mix);
-    let mut conductor = Conductor { auditor, workers, records };
+    let observer = watch_cluster((*cluster).clone(), journal.clone());
+    let mut environment = SimulatedEnvironment::new(cluster, clients, links, journal, rng, mix);
+    let mut coordinator = Coordinator { auditor, workers, records };
     tokio::select! {
         biased;
-        () = watchman => Err("a client asks without end".into()),
-        verdict = conductor.play(plan, &mut world) => Ok(verdict),
+        () = observer => Err("a client asks without end".into()),
+        verdict = coordinator.play(plan, &mut environment) => Ok(verdict),
     }
 }
 
-/// Records the end of each session. Returns only if the cluster is stirred too often.
+/// Records the end of each session. Returns only if the cluster has work too often.
 async fn watch_cluster(cluster: Control, journal: Journal) {
     let (mut turns, mut zxid, mut sessions) = (0..MOST_TURNS, 0, BTreeSet::new());
     let look = |cluster: &Control| {

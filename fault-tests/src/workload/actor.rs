@@ -10,8 +10,8 @@ use tokio_util::sync::CancellationToken;
 use zk_client::{Client, ErrorCode, RetryPolicy};
 
 use crate::Count;
-use crate::pace::Dice;
 use crate::record::{Expect, Journal, Record};
+use crate::schedule::RngExt;
 use crate::worker::{Plan, has_quorum_check};
 
 const LEAST_REST: Duration = Duration::from_millis(20);

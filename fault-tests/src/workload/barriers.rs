@@ -10,7 +10,7 @@ use zk_recipes::{DistributedBarrier, DistributedDoubleBarrier};
 
 use super::actor::{Actor, story};
 use crate::Check;
-use crate::pace::Dice;
+use crate::schedule::RngExt;
 
 /// Far longer than any outage that a session survives.
 const LONGEST_ENTRY: Duration = Duration::from_secs(60);

@@ -7,8 +7,8 @@ use zk_client::{CreateMode, Error, ErrorCode, Op, path};
 
 use super::actor::{Actor, Attempt, code, story};
 use super::writes::{LEDGER, OWN, forbid_refusal};
-use crate::pace::Dice;
 use crate::record::{Expect, Record};
+use crate::schedule::RngExt;
 use crate::{Check, Count};
 
 /// One write, and what may come of it.

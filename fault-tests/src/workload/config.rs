@@ -9,9 +9,9 @@ use zk_client::path;
 use zk_recipes::{Cache, CacheEvent, CacheEvents, CachedNode};
 
 use super::actor::Actor;
-use crate::pace::Dice;
 use crate::record::Record;
 use crate::round::PATIENCE;
+use crate::schedule::RngExt;
 use crate::tree::{Node, Tree};
 use crate::{Check, Count};
 

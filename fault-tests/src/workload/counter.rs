@@ -3,8 +3,8 @@
 use zk_recipes::DistributedAtomicLong;
 
 use super::actor::Actor;
-use crate::pace::Dice;
 use crate::record::Record;
+use crate::schedule::RngExt;
 
 pub(crate) const COUNTER: &str = "/counter";
 

@@ -10,8 +10,8 @@ use zk_recipes::{Lease, MissedRuns, ScheduledJob};
 
 use super::actor::Actor;
 use super::locks::{Share, Tenure};
-use crate::pace::Dice;
 use crate::record::Record;
+use crate::schedule::RngExt;
 use crate::{Check, Count};
 
 const JOB: &str = "/job";

@@ -11,8 +11,8 @@ use zk_recipes::{GroupMember, PersistentNode, PersistentTtlNode, ServiceDiscover
 
 use super::actor::Actor;
 use crate::Check;
-use crate::pace::Dice;
 use crate::record::Record;
+use crate::schedule::RngExt;
 
 const NODES: &str = "/kept";
 const GROUP: &str = "/group";

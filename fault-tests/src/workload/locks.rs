@@ -16,8 +16,8 @@ use zk_recipes::{
 
 use super::actor::Actor;
 use super::writes::LEDGER;
-use crate::pace::Dice;
 use crate::record::{Hold, Journal, Record};
+use crate::schedule::RngExt;
 use crate::{Check, Count};
 
 /// What holders write through their guards: sequential nodes, named for the lock, with the token as data.

@@ -6,8 +6,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use zk_recipes::{Delivery, DistributedDelayQueue, DistributedPriorityQueue, QueueConsumer};
 
 use super::actor::{Actor, Attempt};
-use crate::pace::Dice;
 use crate::record::Expect;
+use crate::schedule::RngExt;
 use crate::{Check, Count};
 
 /// The rank of an item that no round will see fall due.

@@ -12,7 +12,7 @@ use zk_recipes::{KeyedMutex, Lease, Partitioner};
 
 use super::actor::Actor;
 use super::locks::{Share, Tenure};
-use crate::pace::Dice;
+use crate::schedule::RngExt;
 use crate::{Check, Count};
 
 const GROUP: &str = "/partitions";

@@ -6,8 +6,8 @@ use zk_recipes::{DistributedQueue, QueueConsumer};
 
 use super::actor::{Actor, story};
 use crate::Count;
-use crate::pace::Dice;
 use crate::record::{Expect, Record};
+use crate::schedule::RngExt;
 use crate::tree::{self, Tree};
 
 const QUEUE: &str = "/queue";

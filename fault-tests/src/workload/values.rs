@@ -13,8 +13,8 @@ use zk_recipes::{Config, ConfigWriter, DistributedAtomicInteger, InterProcessMut
 
 use super::actor::Actor;
 use crate::Check;
-use crate::pace::Dice;
 use crate::record::Record;
+use crate::schedule::RngExt;
 
 pub(super) const VALUES: &str = "/values";
 const NUMBER: &str = "/values/number";

@@ -4,8 +4,8 @@ use zk_client::{CreateMode, ErrorCode, Op, path};
 
 use super::actor::{Actor, Attempt, code, story};
 use crate::Check;
-use crate::pace::Dice;
 use crate::record::{Expect, Record};
+use crate::schedule::RngExt;
 use crate::tree::{self, Tree};
 
 /// Sequential nodes, with a mark as their data.

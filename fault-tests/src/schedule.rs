@@ -5,15 +5,15 @@ use std::time::Duration;
 use fastrand::Rng;
 use tokio::time::{Instant, sleep_until};
 
-/// The times that are drawn at random.
-pub(crate) trait Dice {
+/// Random times and choices.
+pub(crate) trait RngExt {
     /// Anything from nothing to `longest`.
     fn up_to(&mut self, longest: Duration) -> Duration;
     fn one_in(&mut self, odds: u32) -> bool;
     fn pick<T: Clone>(&mut self, choices: &[T]) -> T;
 }
 
-impl Dice for Rng {
+impl RngExt for Rng {
     fn up_to(&mut self, longest: Duration) -> Duration {
         longest * self.u32(..=1000) / 1000
     }
@@ -27,9 +27,9 @@ impl Dice for Rng {
     }
 }
 
-/// The rhythm of one series of faults. Several series run side by side, so their faults overlap.
+/// The timing of one series of faults. Several series run side by side, so their faults overlap.
 #[derive(Debug)]
-pub(crate) struct Pace {
+pub(crate) struct FaultSchedule {
     pub(crate) rng: Rng,
     pub(crate) end: Instant,
     pub(crate) longest_gap: Duration,
@@ -39,7 +39,7 @@ pub(crate) struct Pace {
     pub(crate) is_mild: bool,
 }
 
-impl Pace {
+impl FaultSchedule {
     /// Waits for the next fault's turn, if there is to be one.
     pub(crate) async fn next(&mut self) -> bool {
         let turn = self.end.min(Instant::now() + self.rng.up_to(self.longest_gap));
