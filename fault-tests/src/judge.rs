@@ -21,7 +21,9 @@ pub(crate) fn judge_history(records: &[Record]) -> Vec<Violation> {
     let mut findings = Findings::default();
     let mut holds = BTreeMap::<&str, Vec<Hold>>::new();
     let mut raises = BTreeMap::<&str, Vec<(Moment, i64)>>::new();
-    let (mut prizes, mut evictions, mut ends) = (BTreeSet::new(), BTreeMap::new(), BTreeMap::new());
+    let mut prizes = BTreeSet::new();
+    let mut evictions = BTreeMap::new();
+    let mut ends = BTreeMap::new();
     for record in records {
         match record {
             Record::Violated(violation) => findings.0.push(violation.clone()),
@@ -131,7 +133,9 @@ impl Bounds {
 
 fn check_marks(records: &[Record], tree: &Tree, findings: &mut Findings) {
     let mut left = BTreeMap::<String, i64>::new();
-    workload::marks(tree).for_each(|mark| *left.entry(mark).or_default() += 1);
+    for mark in workload::marks(tree) {
+        *left.entry(mark).or_default() += 1;
+    }
     let mut removals = BTreeMap::<&str, Bounds>::new();
     let mut writes = BTreeMap::new();
     for record in records {
@@ -142,7 +146,8 @@ fn check_marks(records: &[Record], tree: &Tree, findings: &mut Findings) {
         }
     }
     for (mark, (expect, story)) in writes {
-        let (found, removed) = (left.remove(mark).unwrap_or(0), removals.remove(mark.as_str()));
+        let found = left.remove(mark).unwrap_or(0);
+        let removed = removals.remove(mark.as_str());
         let Bounds(least, most) = removed.unwrap_or_default();
         // A delivery proves that the write was applied, whatever came of the removal.
         let applied = Bounds((found + least).max(removed.is_some().into()), found + most);
@@ -203,7 +208,8 @@ mod tests {
     use crate::tree::Node;
 
     fn hold(worker: usize, share: u32, token: Option<i64>, from: u64, until: u64) -> Record {
-        let (from, until) = (Moment::from_secs(from), Moment::from_secs(until));
+        let from = Moment::from_secs(from);
+        let until = Moment::from_secs(until);
         Record::Held(Hold {
             lock: "a".into(),
             worker,
@@ -317,7 +323,8 @@ mod tests {
     #[test]
     fn a_current_read_shows_earlier_writes_only() {
         let read_at = |second| {
-            let (register, as_of) = ("r".to_owned(), Moment::from_secs(second));
+            let register = "r".to_owned();
+            let as_of = Moment::from_secs(second);
             let raised = Record::Raised { register: register.clone(), value: 2, at: Moment::from_secs(5) };
             failed(&[raised, Record::Read { register, value: 1, as_of, by: String::new() }], &[])
         };
@@ -329,7 +336,9 @@ mod tests {
     fn a_lag_excuses_only_the_writes_during_it_and_only_without_a_quorum_check() {
         let seconds = Moment::from_secs;
         let failures = |lag: std::ops::Range<u64>, has_quorum_check| {
-            let (register, as_of, by) = ("r".to_owned(), seconds(8), String::new());
+            let register = "r".to_owned();
+            let as_of = seconds(8);
+            let by = String::new();
             let raised = Record::Raised { register: register.clone(), value: 2, at: seconds(5) };
             let read = match has_quorum_check {
                 true => Record::Read { register, value: 1, as_of, by },

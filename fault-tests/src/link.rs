@@ -100,7 +100,9 @@ impl Link {
     }
 
     async fn break_once(&self, schedule: &mut FaultSchedule, journal: &Journal) {
-        let (proxy, patience, outage) = (&self.proxy, schedule.timeout / 2, schedule.outage());
+        let proxy = &self.proxy;
+        let patience = schedule.timeout / 2;
+        let outage = schedule.outage();
         let strike = async |what: String, length: Duration| {
             journal.fault(Count::LinkFaults, format!("worker {}: {what}, {length:?}", self.worker));
             sleep(length).await;

@@ -96,7 +96,8 @@ impl Coordinator {
         self.order(&Order::Compare(config.collect()), records).await?;
 
         // Clean-up runs in the background, so what is left counts only if it stays.
-        let (deadline, mut pause) = (Instant::now() + PATIENCE, Duration::from_millis(250));
+        let deadline = Instant::now() + PATIENCE;
+        let mut pause = Duration::from_millis(250);
         loop {
             let tree = tree::read(&auditor).await?;
             let mut violations = judge::judge_tree(records, &tree);

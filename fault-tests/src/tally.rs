@@ -95,7 +95,9 @@ impl Tally {
 
     /// Adds another tally to this one.
     pub fn merge(&mut self, other: &Self) {
-        other.0.iter().for_each(|(count, times)| self.add(*count, *times));
+        for (count, times) in &other.0 {
+            self.add(*count, *times);
+        }
     }
 
     /// What never happened, of all that the checks are about.

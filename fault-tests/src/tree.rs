@@ -35,7 +35,8 @@ pub(crate) fn under<'a>(tree: &'a Tree, root: &'a str) -> impl Iterator<Item = (
 /// Reads every node of the client's namespace, with all writes before the call.
 pub(crate) async fn read(client: &Client) -> Result<Tree> {
     client.transaction().requiring("/").commit().await?;
-    let (mut tree, mut level) = (Tree::new(), vec!["/".to_owned()]);
+    let mut tree = Tree::new();
+    let mut level = vec!["/".to_owned()];
     while !level.is_empty() {
         let nodes = client.get_data().for_paths(&level).await?;
         for (path, node) in std::mem::take(&mut level).into_iter().zip(nodes) {

@@ -65,7 +65,8 @@ pub(crate) async fn serve(
 }
 
 async fn obey(index: usize, client: &Client, journal: &Journal, mut orders: mpsc::UnboundedReceiver<Order>) {
-    let (mut actors, mut subscribers) = (Tasks::new(), Tasks::new());
+    let mut actors = Tasks::new();
+    let mut subscribers = Tasks::new();
     let mut healed = CancellationToken::new();
     let mut truths = Vec::new();
     while let Some(order) = orders.recv().await {
@@ -77,7 +78,8 @@ async fn obey(index: usize, client: &Client, journal: &Journal, mut orders: mpsc
                 for (slot, workload) in plan.workloads.iter().copied().enumerate() {
                     let name = format!("w{index}-{workload:?}{slot}");
                     let mut actor = || {
-                        let (client, journal) = (client.clone(), journal.clone());
+                        let client = client.clone();
+                        let journal = journal.clone();
                         Actor::new(index, &name, client, journal, rng.fork(), &plan, healed.clone())
                     };
                     actors.push((name.clone(), tokio::spawn(workload.run(actor()))));
@@ -94,7 +96,9 @@ async fn obey(index: usize, client: &Client, journal: &Journal, mut orders: mpsc
                 join(&mut actors, journal).await;
             }
             Order::Compare(tree) => {
-                truths.drain(..).for_each(|tell| drop(tell.send(tree.clone())));
+                for tell in truths.drain(..) {
+                    drop(tell.send(tree.clone()));
+                }
                 join(&mut subscribers, journal).await;
             }
         }

@@ -129,11 +129,15 @@ impl ChaosEnvironment {
                 }
                 IsolateLeader | IsolateFollower => {
                     let stranded: Vec<_> = self.links.iter().filter(|_| schedule.rng.one_in(3)).collect();
-                    stranded.iter().for_each(|link| link.strand());
+                    for link in stranded.iter() {
+                        link.strand();
+                    }
                     ensemble.isolate(index)?;
                     sleep(outage).await;
                     ensemble.heal();
-                    stranded.iter().for_each(|link| link.rejoin());
+                    for link in stranded.iter() {
+                        link.rejoin();
+                    }
                 }
                 OneWayLinks => {
                     ensemble.hold(leader, index)?;
@@ -173,7 +177,8 @@ impl ChaosEnvironment {
 
 impl Environment for ChaosEnvironment {
     async fn inject_faults(&mut self) -> Result<(), RunError> {
-        let (mut rng, end) = (self.rng.fork(), Instant::now() + self.fault_period);
+        let mut rng = self.rng.fork();
+        let end = Instant::now() + self.fault_period;
         let mut schedule = |gap, timeout, may_be_mild| FaultSchedule {
             is_mild: may_be_mild && rng.one_in(3),
             rng: rng.fork(),
@@ -198,7 +203,8 @@ impl Environment for ChaosEnvironment {
     async fn leaks(&self) -> Result<Vec<String>, RunError> {
         let watches = self.watch_count().await?;
         let tasks = self.processes.iter().enumerate().filter_map(|(worker, process)| {
-            let (alive, idle) = (process.footprint().tasks, process.idle_tasks);
+            let alive = process.footprint().tasks;
+            let idle = process.idle_tasks;
             (alive > idle).then(|| format!("worker {worker} has {alive} tasks, after {idle} at the start"))
         });
         Ok(tasks.chain((watches > 0).then(|| format!("{watches} watches are left"))).collect())

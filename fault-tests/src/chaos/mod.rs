@@ -86,7 +86,9 @@ async fn set_up(seed: u64, is_verbose: bool) -> Result<(Coordinator, ChaosEnviro
     let settings = ApacheServer::builder().stock_ticks().container_sweep_interval(Duration::from_secs(5));
     let ensemble = settings.start_ensemble().await?;
     let (journal, records) = Journal::new(monotonic);
-    let (mut links, mut processes, mut workers) = (Vec::new(), Vec::new(), Vec::new());
+    let mut links = Vec::new();
+    let mut processes = Vec::new();
+    let mut workers = Vec::new();
     for (worker, session_timeout) in SESSION_TIMEOUTS.map(Duration::from_secs).into_iter().enumerate() {
         let proxy = FaultProxy::start(ensemble.connect_string()).await?;
         let role = Role { worker, connect_string: proxy.connect_string(), session_timeout };
@@ -105,8 +107,11 @@ async fn run_rounds(arguments: &Arguments) -> Result<bool, RunError> {
     let seed = arguments.seed.unwrap_or_else(|| fastrand::u64(..));
     println!("seed {seed}; starting three servers and {} clients", SESSION_TIMEOUTS.len());
     let (mut coordinator, mut environment) = set_up(seed, arguments.verbose).await?;
-    let (started, length) = (Instant::now(), Duration::from_secs(arguments.seconds.into()));
-    let (mut tally, mut violations, mut first_memory) = (Tally::default(), 0, None);
+    let started = Instant::now();
+    let length = Duration::from_secs(arguments.seconds.into());
+    let mut tally = Tally::default();
+    let mut violations = 0;
+    let mut first_memory = None;
     for round in 1.. {
         let left = length.saturating_sub(started.elapsed());
         if round > 1 && left < SHORTEST_FAULT_PERIOD {
@@ -115,7 +120,8 @@ async fn run_rounds(arguments: &Arguments) -> Result<bool, RunError> {
         environment.fault_period = left.min(LONGEST_FAULT_PERIOD);
         let namespace = format!("/round-{round}");
         let (workloads, longest_rest) = if round % 4 == 0 { QUIET } else { BUSY };
-        let (seed, workloads) = (seed.wrapping_add(round << 32), workloads.to_vec());
+        let seed = seed.wrapping_add(round << 32);
+        let workloads = workloads.to_vec();
         let plan = Plan { seed, namespace: namespace.clone(), workloads, longest_rest };
         let mut verdict = coordinator.play(plan, &mut environment).await;
         let watches =
@@ -134,7 +140,9 @@ async fn run_rounds(arguments: &Arguments) -> Result<bool, RunError> {
             started.elapsed().as_secs(),
             summary(&verdict.tally, verdict.violations.len()),
         );
-        verdict.violations.iter().for_each(|violation| println!("  {violation}"));
+        for violation in &verdict.violations {
+            println!("  {violation}");
+        }
         for record in verdict.records.iter().filter(|_| !verdict.violations.is_empty()) {
             if let Record::Fault { what, at } = record {
                 println!("    at {at:?}: {what}");

@@ -51,7 +51,8 @@ fn alive_tasks() -> usize {
 
 /// Lets the next few requests for the leader through, each before its client gives up on it.
 async fn flicker(member: &Member, schedule: &mut FaultSchedule) {
-    let (mut exchanges, end) = (schedule.rng.u8(1..=3), Instant::now() + schedule.timeout);
+    let mut exchanges = schedule.rng.u8(1..=3);
+    let end = Instant::now() + schedule.timeout;
     while exchanges > 0 && Instant::now() < end {
         sleep(schedule.rng.up_to(schedule.timeout / 6)).await;
         exchanges -= u8::from(member.flicker());
@@ -79,11 +80,14 @@ impl SimulatedEnvironment {
         while schedule.next().await {
             let any = &self.cluster.members()[schedule.rng.usize(..self.cluster.members().len())];
             let member = self.cluster.leader().filter(|_| schedule.rng.one_in(4)).unwrap_or(any);
-            let (outage, lag) = (schedule.outage(), schedule.rng.up_to(schedule.timeout / 4));
+            let outage = schedule.outage();
+            let lag = schedule.rng.up_to(schedule.timeout / 4);
             let stranded: Vec<_> = self.links_to(member).collect();
             let partition = |member: &Member| {
                 member.cut_off();
-                stranded.iter().for_each(|link| link.strand());
+                for link in stranded.iter() {
+                    link.strand();
+                }
             };
             let partitions = [PARTITION, PARTITION, FLICKER, FLICKER].map(|what| (what, &partition as _));
             let others: [MemberFault<'_>; 7] = [
@@ -114,7 +118,9 @@ impl SimulatedEnvironment {
             }
             sleep(outage).await;
             if matches!(what, PARTITION | FLICKER) {
-                stranded.iter().for_each(|link| link.rejoin());
+                for link in stranded.iter() {
+                    link.rejoin();
+                }
             }
             if what == STOP {
                 member.restart()?
@@ -127,7 +133,8 @@ impl SimulatedEnvironment {
     }
 
     async fn lag_followers(&self, mut sweeps: FaultSchedule) {
-        let (leader, from) = (self.cluster.leader().map(Member::index), self.journal.now());
+        let leader = self.cluster.leader().map(Member::index);
+        let from = self.journal.now();
         let followers = || self.cluster.members().iter().filter(|member| Some(member.index()) != leader);
         self.journal.fault(Count::ServerFaults, "every follower lags".to_owned());
         followers().for_each(Member::lag);
@@ -162,7 +169,8 @@ impl SimulatedEnvironment {
 
 impl Environment for SimulatedEnvironment {
     async fn inject_faults(&mut self) -> Result<(), RunError> {
-        let (mut rng, end) = (self.rng.fork(), Instant::now() + FAULT_PERIOD);
+        let mut rng = self.rng.fork();
+        let end = Instant::now() + FAULT_PERIOD;
         let is_mild = match self.mix {
             FaultMix::All => rng.one_in(3),
             FaultMix::Partitions => false,

@@ -43,7 +43,8 @@ pub fn simulate(seed: u64) -> Verdict {
 
 async fn play(seed: u64) -> Result<Verdict, RunError> {
     let mut rng = Rng::with_seed(seed);
-    let (origin, readings) = (Instant::now(), AtomicU64::new(0));
+    let origin = Instant::now();
+    let readings = AtomicU64::new(0);
     // A nanosecond for each reading keeps things in order that happen at one virtual instant.
     let (journal, records) = Journal::new(move || {
         origin.elapsed() + Duration::from_nanos(readings.fetch_add(1, Ordering::Relaxed))
@@ -58,7 +59,9 @@ async fn play(seed: u64) -> Result<Verdict, RunError> {
     let cluster = cluster.start().await?;
     let builder = Client::builder().connect_string(cluster.connect_string());
 
-    let (mut clients, mut links, mut workers) = (Vec::new(), Vec::new(), Vec::new());
+    let mut clients = Vec::new();
+    let mut links = Vec::new();
+    let mut workers = Vec::new();
     for worker in 0..rng.usize(2..=4) {
         let (proxy, dialer) = FaultProxy::in_memory(cluster.dialer());
         let latency = Duration::from_millis(rng.pick(&[0, 1, 5, 30]));
@@ -92,7 +95,9 @@ async fn play(seed: u64) -> Result<Verdict, RunError> {
 
 /// Records the end of each session. Returns only if the cluster has work too often.
 async fn watch_cluster(cluster: Control, journal: Journal) {
-    let (mut turns, mut zxid, mut sessions) = (0..MOST_TURNS, 0, BTreeSet::new());
+    let mut turns = 0..MOST_TURNS;
+    let mut zxid = 0;
+    let mut sessions = BTreeSet::new();
     let look = |cluster: &Control| {
         if std::mem::replace(&mut zxid, cluster.zxid()) != zxid {
             let before =

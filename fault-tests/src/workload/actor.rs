@@ -40,7 +40,8 @@ impl Actor {
         plan: &Plan,
         healed: CancellationToken,
     ) -> Self {
-        let (name, longest_rest) = (name.to_owned(), plan.longest_rest);
+        let name = name.to_owned();
+        let longest_rest = plan.longest_rest;
         Self { worker, name, client, journal, rng, longest_rest, healed, marks: 0 }
     }
 
@@ -96,7 +97,8 @@ impl Actor {
         zk_recipes::Error: From<E>,
     {
         let mut call = Box::pin(call);
-        let (polls, session_timeout) = (self.rng.u8(1..=5), self.client.session_timeout());
+        let polls = self.rng.u8(1..=5);
+        let session_timeout = self.client.session_timeout();
         let result = match self.rng.u8(..24) {
             _ if self.is_healed() => Some(call.await),
             0 => poll_times(polls, false, &mut call).await,
@@ -135,7 +137,8 @@ impl Actor {
     pub(super) fn read_while_fresh(&self, register: &str, value: i64) {
         // The client takes up to one timeout to notice a silence, and a read of the cache's may wait another.
         let as_of = self.journal.now().saturating_sub(self.client.session_timeout() * 2);
-        let (register, by) = (register.to_owned(), format!("a cache of {} that is not stale", self.name));
+        let register = register.to_owned();
+        let by = format!("a cache of {} that is not stale", self.name);
         self.journal.record(match has_quorum_check(self.worker) {
             true => Record::Read { register, value, as_of, by },
             false => Record::ReadWithoutQuorum { register, value, as_of, by },

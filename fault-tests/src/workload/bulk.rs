@@ -63,7 +63,8 @@ fn plan_writes(actor: &mut Actor) -> Vec<Planned> {
             1 | 2 => ledger_entry(actor),
             3 | 4 if !unused.is_empty() => {
                 let position: usize = unused.swap_remove(actor.rng.usize(..unused.len()));
-                let (name, fate) = (&writes[position].mark, Fate::SucceedsAfter(position));
+                let name = &writes[position].mark;
+                let fate = Fate::SucceedsAfter(position);
                 if actor.rng.bool() {
                     Planned {
                         op: Op::set_data(path::child(OWN, name), "new"),
@@ -86,7 +87,8 @@ fn plan_writes(actor: &mut Actor) -> Vec<Planned> {
 }
 
 async fn write_all(actor: &mut Actor) -> Option<()> {
-    let (client, writes) = (actor.view(), plan_writes(actor));
+    let client = actor.view();
+    let writes = plan_writes(actor);
     let call = client.write_all(writes.iter().map(|write| write.op.clone()));
     let results = match actor.attempt(call).await {
         Some(Ok(results)) => results,
@@ -116,7 +118,8 @@ async fn write_all(actor: &mut Actor) -> Option<()> {
 
 /// Each transaction has several writes, of which all are applied or none.
 async fn batched_transactions(actor: &mut Actor) -> Option<()> {
-    let (client, mut groups) = (actor.view(), Vec::new());
+    let client = actor.view();
+    let mut groups = Vec::new();
     for _ in 0..actor.rng.usize(2..=8) {
         let mut writes = vec![own_node(actor), ledger_entry(actor)];
         if actor.rng.one_in(4) {

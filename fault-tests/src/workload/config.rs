@@ -30,7 +30,9 @@ pub(super) async fn step(actor: &mut Actor) -> Option<()> {
     if actor.is_healed() {
         return Some(());
     }
-    let (client, node, data) = (actor.view(), any_path(actor), actor.new_mark());
+    let client = actor.view();
+    let node = any_path(actor);
+    let data = actor.new_mark();
     match actor.rng.u8(..8) {
         0 | 1 => {
             let create = client.create().creating_parents_if_needed().or_set_data();

@@ -10,7 +10,8 @@ pub(crate) const COUNTER: &str = "/counter";
 
 pub(super) async fn step(actor: &mut Actor) -> Option<()> {
     let counter = DistributedAtomicLong::new(&actor.view(), COUNTER).ok()?;
-    let (register, called) = (COUNTER.to_owned(), actor.journal.now());
+    let register = COUNTER.to_owned();
+    let called = actor.journal.now();
     if actor.rng.one_in(3) {
         let value = actor.attempt(counter.get()).await?.ok()?;
         actor.journal.record(Record::Read { register, value, as_of: called, by: actor.name.clone() });

@@ -42,7 +42,8 @@ pub(super) async fn persistent_node(actor: &mut Actor) -> Option<()> {
             && let Some(found) = read_latest(actor, &own).await?.filter(|found| found.data != OWN_DATA)
         {
             // The rival's write is still there, so it must not have been acknowledged before the call.
-            let (register, by) = (write_at(found.stat.mzxid), format!("set_data of {own}"));
+            let register = write_at(found.stat.mzxid);
+            let by = format!("set_data of {own}");
             actor.journal.record(Record::Read { register, value: 0, as_of: called, by });
         }
     }
@@ -53,7 +54,8 @@ pub(super) async fn persistent_node(actor: &mut Actor) -> Option<()> {
 }
 
 pub(super) async fn group(actor: &mut Actor) -> Option<()> {
-    let (client, id) = (actor.view(), actor.new_mark());
+    let client = actor.view();
+    let id = actor.new_mark();
     let member = actor.attempt(GroupMember::join(&client, GROUP, &id, "joining")).await?.ok()?;
     disturb(actor, GROUP).await;
     actor.attempt(member.set_payload("ready")).await;
@@ -102,7 +104,8 @@ pub(super) async fn ttl_node(actor: &mut Actor) -> Option<()> {
     const SHORT: Duration = Duration::from_millis(900);
     /// Longer than any round.
     const LONG: Duration = Duration::from_secs(3600);
-    let (client, own) = (actor.view(), path::child("/ttl", &actor.new_mark()));
+    let client = actor.view();
+    let own = path::child("/ttl", &actor.new_mark());
     drop(actor.attempt(PersistentTtlNode::start(&client, &own, SHORT, "predecessor")).await);
     let node = actor.attempt(PersistentTtlNode::start(&client, &own, LONG, OWN_DATA)).await?.ok()?;
     if actor.rng.one_in(3) {

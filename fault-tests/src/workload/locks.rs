@@ -73,7 +73,8 @@ pub(super) struct Tenure<K> {
 
 impl<K> Tenure<K> {
     pub(super) fn begin(actor: &Actor, lease: Lease<K>, shares: Vec<Share>) -> Self {
-        let (journal, worker) = (actor.journal.clone(), actor.worker);
+        let journal = actor.journal.clone();
+        let worker = actor.worker;
         journal.count(Count::Grants);
         if !actor.is_healed() {
             journal.count(Count::GrantsUnderFaults);
@@ -94,7 +95,8 @@ impl<K> Tenure<K> {
 
     pub(super) fn look(&mut self) -> bool {
         let now = self.journal.now();
-        let (remaining, is_held) = (self.lease.lease_remaining(), self.lease.is_held());
+        let remaining = self.lease.lease_remaining();
+        let is_held = self.lease.is_held();
         if is_held && self.is_lost {
             self.journal.violation(Check::Exclusion, format!("held again after a loss: {:?}", self.lease));
         }
@@ -161,7 +163,10 @@ impl<K> Drop for Tenure<K> {
         self.journal.record(Record::Promised { session, until });
         let until = until.min(self.journal.now());
         for Share { lock, amount, token } in self.shares.iter().copied() {
-            let (capacity, lock, worker, from) = (capacity(lock), lock.to_owned(), self.worker, self.from);
+            let capacity = capacity(lock);
+            let lock = lock.to_owned();
+            let worker = self.worker;
+            let from = self.from;
             self.journal.record(Record::Held(Hold {
                 lock,
                 worker,
@@ -283,7 +288,8 @@ pub(super) async fn multi_lock(actor: &mut Actor) -> Option<()> {
     let mut members = [MUTEXES[0], MUTEXES[1], READ_WRITE, SEMAPHORE, SEMAPHORE_MUTEX];
     actor.rng.shuffle(&mut members);
     let members = &members[..actor.rng.usize(2..=3)];
-    let (mut builder, reads) = (InterProcessMultiLock::builder(), actor.rng.bool());
+    let mut builder = InterProcessMultiLock::builder();
+    let reads = actor.rng.bool();
     for member in members {
         builder = match *member {
             READ_WRITE if reads => {
@@ -306,7 +312,8 @@ pub(super) async fn multi_lock(actor: &mut Actor) -> Option<()> {
 }
 
 pub(super) async fn election(actor: &mut Actor) -> Option<()> {
-    let (client, path) = (actor.view(), actor.rng.pick(&[ELECTIONS[0], ELECTIONS[0], ELECTIONS[1]]));
+    let client = actor.view();
+    let path = actor.rng.pick(&[ELECTIONS[0], ELECTIONS[0], ELECTIONS[1]]);
     let election = match path == ELECTIONS[0] {
         true => (*LeaderLatch::new(&client, path, &actor.name).ok()?).clone(),
         false => (*LeaderSelector::new(&client, path, &actor.name).ok()?).clone(),
@@ -317,9 +324,11 @@ pub(super) async fn election(actor: &mut Actor) -> Option<()> {
 
 /// Keeps the session's lease for a while, with nothing but heartbeats to renew it.
 pub(super) async fn lease(actor: &mut Actor) -> Option<()> {
-    let (keeper, session_timeout) = (actor.client.lease_keeper(), actor.client.session_timeout());
+    let keeper = actor.client.lease_keeper();
+    let session_timeout = actor.client.session_timeout();
     let lease = actor.attempt(keeper.lease()).await?.ok()?;
-    let (mut until, odds) = (Duration::ZERO, actor.rng.pick(&[2, 50]));
+    let mut until = Duration::ZERO;
+    let odds = actor.rng.pick(&[2, 50]);
     while let (now, Ok(remaining)) = (actor.journal.now(), lease.remaining()) {
         until = until.max(now + remaining);
         if actor.is_healed() || actor.rng.one_in(odds) {

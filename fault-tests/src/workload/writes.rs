@@ -41,7 +41,8 @@ fn version_prize(version: i32) -> String {
 }
 
 pub(super) async fn step(actor: &mut Actor) -> Option<()> {
-    let (client, mark) = (actor.view(), actor.new_mark());
+    let client = actor.view();
+    let mark = actor.new_mark();
     let entry = path::child(LEDGER, "entry-");
     let sequential = client.create().with_mode(CreateMode::PersistentSequential);
     match actor.rng.u8(..9) {
@@ -104,7 +105,8 @@ pub(super) fn forbid_refusal<T>(actor: &Actor, write: &Attempt<T>) {
 }
 
 async fn own_node(actor: &mut Actor, mark: String) -> Option<()> {
-    let (client, node) = (actor.view(), path::child(OWN, &mark));
+    let client = actor.view();
+    let node = path::child(OWN, &mark);
     let create = if actor.rng.bool() { client.create().idempotent() } else { client.create() };
     let created = actor.attempt(create.for_path(&node, "")).await;
     forbid_refusal(actor, &created);
@@ -139,7 +141,8 @@ async fn own_node(actor: &mut Actor, mark: String) -> Option<()> {
 
 /// Whatever comes of the create, a guaranteed delete after it leaves nothing.
 async fn own_ephemeral(actor: &mut Actor, mark: String) -> Option<()> {
-    let (client, node) = (actor.view(), path::child(OWN, &mark));
+    let client = actor.view();
+    let node = path::child(OWN, &mark);
     let session = actor.attempt(client.wait_connected()).await?.ok()?;
     let create = client.in_session(session).create().with_mode(CreateMode::Ephemeral);
     let created = actor.attempt(create.for_path(&node, "")).await;
