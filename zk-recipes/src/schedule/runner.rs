@@ -14,7 +14,7 @@ use super::policy::{InterruptedRuns, MissedRuns};
 use super::record::{self, Record, RunState};
 use crate::error::Result;
 use crate::lock::{Lease, Lock, Role, TaskEnd, TaskRunner};
-use crate::steps::{ensure_node, patient};
+use crate::steps::{PAUSE_AFTER_FAILURE, ensure_node, patient};
 use crate::telemetry::{self, JobOutcome, LockKind, warn_limited};
 
 /// The time of day is read at least this often, because it can be set while a sleep goes on.
@@ -121,7 +121,11 @@ impl Holder<'_> {
                 warn_limited!(client, "a job's task panicked", ?path, due);
                 RunState::Panicked
             }
-            TaskEnd::Dropped => return Ok(true),
+            TaskEnd::Dropped => {
+                // If the lock is still held, the task's runtime has shut down, and a repeat must not spin.
+                self.runner.sleep(PAUSE_AFTER_FAILURE).await;
+                return Ok(true);
+            }
         };
         // This is true even if the lock has been lost since, and it spares the next holder a repeat.
         self.write(&self.record(due, Some(state)), version).await?;
