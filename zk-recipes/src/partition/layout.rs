@@ -12,6 +12,13 @@ use crate::telemetry::LockKind;
 /// One member may own them all, with an ephemeral node and a watch for each.
 const MAX_PARTITIONS: usize = 10_000;
 
+/// The most that the partitions' lock nodes may take of a session's budget for ephemeral nodes. It is the default
+/// budget, less some room for the member's other nodes.
+const MAX_EPHEMERAL_BYTES: usize = 1_000_000;
+
+/// What a lock node takes of that budget beyond the group's path and the partition's name.
+const LOCK_NODE_OVERHEAD: usize = 67;
+
 /// How many hex digits of the partitions' digest a member's name has.
 const DIGEST_DIGITS: usize = 16;
 
@@ -55,7 +62,7 @@ impl Layout {
         id: String,
         partitions: impl IntoIterator<Item = impl Display>,
     ) -> Result<Self> {
-        client.server_path(path)?;
+        let server_path = client.server_path(path)?;
         let invalid = |problem| Err(failure("partition", path, ErrorKind::InvalidArgument(problem)).into());
         let mut partitions: Vec<_> =
             partitions.into_iter().take(MAX_PARTITIONS + 1).map(|name| name.to_string()).collect();
@@ -67,6 +74,14 @@ impl Layout {
             return invalid(format!("two partitions are named {name:?}"));
         }
         let listing: String = partitions.iter().map(|name| node_name(name) + "/").collect();
+        // Refusing now is better than failing on the day when one member is left with every partition.
+        let bytes = listing.len() + partitions.len() * (server_path.len() + LOCK_NODE_OVERHEAD);
+        if bytes > MAX_EPHEMERAL_BYTES {
+            return invalid(format!(
+                "the paths of all partitions' lock nodes have {bytes} bytes, and one session may hold \
+                 {MAX_EPHEMERAL_BYTES}; use fewer partitions, or shorter names or a shorter path"
+            ));
+        }
         let mut digest = sha256_hex(&listing);
         digest.truncate(DIGEST_DIGITS);
         Ok(Self { client: client.for_background(), path: path.to_owned(), id, partitions, digest })

@@ -68,6 +68,7 @@ impl Partitioner {
     ///
     /// # Errors
     /// If `path` is not a valid path, if there are no partitions or more than 10,000, or if two have one name.
+    /// It also fails if the paths of all their locks have over 1 MB, which one session could not hold.
     pub fn new(
         client: &Client,
         path: impl AsRef<str>,

@@ -253,7 +253,9 @@ async fn partitions_that_cannot_work_are_refused_at_once() {
         Partitioner::new(&client, "/shards", "pod", 0..0),
         Partitioner::new(&client, "/shards", "pod", 0_u64..),
         Partitioner::new(&client, "/shards", "pod", ["a", "b", "a"]),
+        Partitioner::new(&client, "/shards", "pod", (0..8_000).map(|index| format!("{index:060}"))),
     ];
+    assert!(Partitioner::new(&client, "/shards", "pod", 0..10_000).is_ok());
     for refusal in refusals {
         assert!(matches!(refusal.unwrap_err().kind(), Some(ErrorKind::InvalidArgument(_))));
     }
