@@ -20,6 +20,7 @@ use std::time::Duration;
 use std::{io, thread};
 
 use futures::FutureExt;
+use parking_lot::Mutex;
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
@@ -95,11 +96,14 @@ pub(crate) enum Runtimes {
 impl Runtimes {
     /// Returns the shared threads, and starts them if this is the first client to use them.
     pub(crate) fn shared() -> Result<Self, String> {
-        static THREADS: OnceLock<io::Result<SharedThreads>> = OnceLock::new();
-        match THREADS.get_or_init(SharedThreads::start) {
-            Ok(threads) => Ok(Self::Shared(threads)),
-            Err(cause) => Err(format!("cannot start the client's background threads: {cause}")),
+        static THREADS: Mutex<Option<&SharedThreads>> = Mutex::new(None);
+        let mut threads = THREADS.lock();
+        if let Some(threads) = *threads {
+            return Ok(Self::Shared(threads));
         }
+        let started = SharedThreads::start()
+            .map_err(|cause| format!("cannot start the client's background threads: {cause}"))?;
+        Ok(Self::Shared(threads.insert(Box::leak(Box::new(started)))))
     }
 
     /// The runtime of the driver. Sockets and timers are registered there, so that no other thread can delay them.

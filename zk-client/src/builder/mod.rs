@@ -217,7 +217,8 @@ impl ClientBuilder {
         self
     }
 
-    /// Runs the session on the background threads even though it has a [`dialer`](Self::dialer).
+    /// Runs the session on the background threads even though it has a [`dialer`](Self::dialer). The streams that
+    /// the dialer gives are then polled on the thread that sends every client's heartbeats, so they must never block.
     pub fn background_thread(mut self) -> Self {
         self.placement = Placement::Background;
         self

@@ -192,6 +192,7 @@ impl<'a> Call<'a> {
             let answers = self.attempt(requests).await?;
             let Some(unfinished) = answers.iter().find(|answer| !doubt::is_final(answer)) else {
                 self.doubt = earlier_doubt;
+                self.options.is_resend = false;
                 return Ok(answers);
             };
             self.adapt_to(&answers, size);
@@ -208,10 +209,14 @@ impl<'a> Call<'a> {
                     return Err(self.failed(*failure));
                 }
                 // Batching is the client's own choice, so its failure costs the caller no retry.
-                Err(Failure::ReadBatchFailed | Failure::RolledBack { .. }) => continue,
+                Err(Failure::ReadBatchFailed | Failure::RolledBack { .. }) => {
+                    self.options.is_resend = true;
+                    continue;
+                }
                 Err(failure) => failure_kind(self.core(), *failure),
             };
             drop(answers);
+            self.options.is_resend = false;
             self.pause(cause).await?;
         }
     }

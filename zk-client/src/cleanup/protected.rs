@@ -16,7 +16,8 @@ use crate::{Client, Created, ErrorKind, Pending, Result};
 ///
 /// Make it before the create is sent. Dropping it deletes the node in the background, through any outage, even
 /// if the create was never answered. Once the node is [confirmed](Self::confirm), that delete goes out ahead of
-/// every later call. It may share a transaction with other deletes, and is sent again if one of those fails.
+/// every later call. It may share a transaction with other batched writes; if one of those fails, it is sent again
+/// behind the calls that were made meanwhile.
 ///
 /// ```
 /// use zk_client::{CreateMode, RecipeExt};

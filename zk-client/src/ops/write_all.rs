@@ -15,6 +15,10 @@ use crate::{Client, Error, Op, OpResult, Pending, Result};
 /// How many runs are under way at once: enough for several full transactions to be in flight.
 const MAX_RUNNING: usize = 8 * MAX_SHARED_WRITES;
 
+/// No further run starts while this many bytes are under way. A run's deadline counts from its start, so it must not
+/// wait long behind others on a slow link.
+const MAX_RUNNING_BYTES: usize = 4 * MAX_SHARED_BYTES;
+
 impl Client {
     /// Applies many independent writes, and returns the result of each in the order given. The writes share
     /// transactions, which is several times faster than single calls and spares the servers most of their work.
@@ -87,8 +91,11 @@ impl Schedule {
             };
             results.push(None);
             let bytes = op::encoded_size(&op);
+            // An ephemeral sequential node may be a lock's contender, which needs a zxid of its own.
+            let is_contender = matches!(&op, MultiOp::Create(create) if create.kind.is_ephemeral() && create.kind.is_sequential());
             let continues = |run: &&mut Run| {
-                run.first_position + run.ops.len() == position
+                !is_contender
+                    && run.first_position + run.ops.len() == position
                     && run.ops.first().is_some_and(|first| first.path() == op.path())
                     && run.ops.len() < MAX_SHARED_WRITES
                     && run.bytes + bytes <= max_bytes
@@ -113,16 +120,20 @@ impl Schedule {
         let mut ready: VecDeque<_> =
             (0..self.runs.len()).filter(|index| self.runs[*index].waits_for == 0).collect();
         let mut running = FuturesUnordered::new();
+        let mut running_bytes = 0;
         let mut outage: Option<Error> = None;
         loop {
             while running.len() < max_running
+                && running_bytes < MAX_RUNNING_BYTES
                 && let Some(index) = ready.pop_front()
             {
                 let ops = std::mem::take(&mut self.runs[index].ops);
+                running_bytes += self.runs[index].bytes;
                 let outage = outage.clone();
                 running.push(async move { (index, apply_run(client, ops, outage).await) });
             }
             let Some((index, results)) = running.next().await else { break };
+            running_bytes -= self.runs[index].bytes;
             for (position, result) in (self.runs[index].first_position..).zip(results) {
                 if outage.is_none() {
                     outage = result.as_ref().err().filter(|error| is_outage(client, error)).cloned();

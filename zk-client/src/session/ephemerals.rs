@@ -129,8 +129,13 @@ impl Ephemerals {
         }
     }
 
-    pub(super) fn on_disconnect(&mut self) {
+    /// The recount got no answer that counts, so the next create that does not fit asks for another.
+    pub(super) fn cancel_recount(&mut self) {
         self.is_recounting = false;
+    }
+
+    pub(super) fn on_disconnect(&mut self) {
+        self.cancel_recount();
         let unanswered = std::mem::take(&mut self.in_flight_bytes);
         self.doubt(unanswered);
     }

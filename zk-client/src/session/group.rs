@@ -71,6 +71,8 @@ pub(crate) struct SendOptions {
     pub(crate) needs_quorum: bool,
     /// The group is still sent while the client closes.
     pub(crate) cleanup: bool,
+    /// The group was accepted before, and its batch failed. It too is still sent while the client closes.
+    pub(crate) is_resend: bool,
     pub(crate) batching: Batching,
     /// The group's writes may share a transaction with those of other groups.
     pub(crate) shares_transaction: bool,

@@ -79,8 +79,8 @@ pub(super) struct Sent {
     pub(super) opcode: OpCode,
     pub(super) size: usize,
     pub(super) at: Moment,
-    /// See [`Window::record`].
-    pub(super) received_before: u64,
+    /// See [`Window::on_send`].
+    pub(super) transferred_before: u64,
     pub(super) write: Option<Box<SentWrite>>,
     pub(super) purpose: Purpose,
 }
@@ -128,6 +128,8 @@ pub(super) struct Link {
     pub(super) barrier_throttled: bool,
     /// The write in front of the next sync did not go through the quorum.
     pub(super) sync_unproven: bool,
+    /// Such a write has been sent since the last group was accepted, so it serves every sync that waits.
+    pub(super) barrier_covers_waiting: bool,
     pub(super) close_sent: bool,
 }
 
@@ -145,6 +147,7 @@ impl Link {
             last_upload_progress: Moment::ZERO,
             barrier_throttled: false,
             sync_unproven: false,
+            barrier_covers_waiting: false,
             close_sent: false,
             grant,
         }
@@ -163,7 +166,7 @@ impl Link {
 
     /// Whether another request can be sent.
     pub(super) fn has_room(&self) -> bool {
-        self.in_flight.len() < self.window.max_requests()
+        self.window.has_room(self.in_flight.len())
     }
 
     /// When to give up on a server that leaves a heartbeat unanswered. With T the session timeout, that is:

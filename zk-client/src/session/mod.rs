@@ -109,6 +109,8 @@ pub(crate) struct Session<E: EventSink> {
     ephemerals: Ephemerals,
     read_size: ReadSize,
     member_limit: MemberLimit,
+    /// Until then, the members of a failed shared transaction are expected to come again.
+    resends_until: Moment,
     unsupported: BTreeSet<OpCode>,
     /// The last multi that began with an ephemeral create was refused as if the session had expired.
     suspects_local_session: bool,
@@ -143,6 +145,7 @@ impl<E: EventSink> Session<E> {
             ephemerals: Ephemerals::default(),
             read_size: ReadSize::default(),
             member_limit: MemberLimit::default(),
+            resends_until: Moment::ZERO,
             unsupported: BTreeSet::new(),
             suspects_local_session: false,
             last_xid: SETUP_XID,
@@ -214,13 +217,16 @@ impl<E: EventSink> Session<E> {
 
     fn accept(&mut self, group: RequestGroup) {
         let options = group.options;
-        let failure = if self.closing.is_some() && !options.cleanup {
+        let failure = if self.closing.is_some() && !options.cleanup && !options.is_resend {
             Failure::Closed
         } else if options.session.is_some_and(|id| self.live.as_ref().is_none_or(|live| live.key.id != id)) {
             Failure::SessionLost
         } else if options.fail_fast && self.link.is_none() {
             Failure::NotConnected
         } else {
+            if let Some(link) = &mut self.link {
+                link.barrier_covers_waiting = false;
+            }
             return self.queue.push(group);
         };
         group.reject(|| Err(failure));
@@ -358,9 +364,10 @@ impl<E: EventSink> Session<E> {
         let heartbeat = self.link.as_ref().filter(|link| !link.close_sent).map(|link| link.heartbeat.due());
         let lease_check =
             (self.lease_until.is_some() && self.demand.keeps_lease).then_some(now + LEASE_CHECK);
-        let close = self
-            .closing
-            .map(|closing| if now < closing.flush_until { closing.flush_until } else { closing.until });
+        let close = self.closing.map(|closing| {
+            let steps = [self.resends_until, closing.flush_until].into_iter().filter(|step| now < *step);
+            steps.fold(closing.until, Moment::min)
+        });
         let deadlines =
             [expiry, heartbeat, self.gives_up_at(), self.lease_until, lease_check, self.contact_until, close];
         deadlines.into_iter().flatten().min().unwrap_or(now + FOREVER)
@@ -413,11 +420,13 @@ impl<E: EventSink> Session<E> {
         }
     }
 
-    /// Whether closing has sent all that it is going to.
+    /// Whether closing has sent all that it is going to. A shared transaction in flight may yet be rolled back.
     fn is_flushed(&self, now: Moment) -> bool {
-        self.closing.is_some_and(|closing| {
-            closing.flush_until <= now || !(self.queue.has_unsent() || self.demand.cleans_up)
-        })
+        let Some(closing) = self.closing else { return false };
+        let mut in_flight = self.link.iter().flat_map(|link| &link.in_flight);
+        let may_resend =
+            now < self.resends_until || in_flight.any(|sent| matches!(sent.purpose, Purpose::Writes(_)));
+        closing.flush_until <= now || !(self.queue.has_unsent() || self.demand.cleans_up || may_resend)
     }
 
     /// Stops for good, and tells everyone who waits.

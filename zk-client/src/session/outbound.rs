@@ -105,16 +105,9 @@ impl<E: EventSink> Session<E> {
         let lease_end = link.lease_tracker.lease_end();
         let write =
             request.is_write().then(|| Box::new(SentWrite { request, lease_end, early_refusal: None }));
+        let transferred_before = link.window.on_send(size);
         link.close_sent |= matches!(purpose, Purpose::Close);
-        link.push(Sent {
-            xid,
-            opcode,
-            size,
-            at: now,
-            received_before: link.window.received(),
-            write,
-            purpose,
-        });
+        link.push(Sent { xid, opcode, size, at: now, transferred_before, write, purpose });
     }
 
     /// Takes one step with the callers' requests. Returns `None` if there are none, or they must wait.
@@ -151,7 +144,10 @@ impl<E: EventSink> Session<E> {
             (None, _) => Purpose::Single,
         };
         // A deposed leader answers a sync from its old view. A write in front makes it prove its quorum.
-        if matches!(request, Request::Sync { .. }) {
+        if matches!(request, Request::Sync { .. })
+            && let Some(link) = self.link.as_mut().filter(|link| !link.barrier_covers_waiting)
+        {
+            link.barrier_covers_waiting = true;
             self.send(now, barrier(), Purpose::SyncBarrier, out);
         }
         self.send(now, request, purpose, out);

@@ -1,14 +1,20 @@
 //! What a reply means: for the connection, for the lease, and for whoever sent the request.
 
+use std::time::Duration;
+
 use zk_proto::{ErrorCode, MultiOp, MultiResult, OpCode, Request, Response, xid};
 
 use super::group::{Answer, Failure, Reply, plain_answer};
 use super::inbound::{Fault, Incoming};
 use super::link::{Link, Purpose, Sent};
+use super::window::Exchange;
 use super::{Event, EventSink, Session};
 use crate::clock::Moment;
 use crate::lease::least_left;
 use crate::watch::WatchEvent;
+
+/// How long closing waits for the members of a failed shared transaction to be sent again.
+const RESEND_TIME: Duration = Duration::from_millis(100);
 
 /// Whether the code says nothing about the request, only that this connection no longer serves the session.
 fn is_about_the_session(code: ErrorCode) -> bool {
@@ -66,7 +72,13 @@ impl<E: EventSink> Session<E> {
         let Some(sent) = link.pop() else { return Ok(()) };
         let latency = now.saturating_sub(sent.at);
         link.just_answered += sent.purpose.requests();
-        link.window.record(reply.size, latency, sent.received_before, by_leader);
+        link.window.on_reply(&Exchange {
+            request_size: sent.size,
+            reply_size: reply.size,
+            latency,
+            transferred_before: sent.transferred_before,
+            by_leader,
+        });
         // Auth packets do not touch the session.
         if sent.xid != xid::AUTH {
             link.lease_tracker.record(sent.at, now, by_leader);
@@ -158,10 +170,15 @@ impl<E: EventSink> Session<E> {
             Purpose::Close => self.finish(),
             Purpose::Heartbeat => self.conclude_heartbeat(now, sent.opcode, &reply),
             Purpose::SyncBarrier => link.sync_unproven = !by_leader,
-            Purpose::Recount => match reply.result {
-                Some(Ok(Response::Names(paths))) if !is_unproven => {
-                    self.ephemerals.on_recount(now, Some(paths))
+            Purpose::Recount if is_unproven || reply.error() == Some(ErrorCode::Throttled) => {
+                // The creates that wait for the count may well fit, so their caller is told to retry.
+                self.ephemerals.cancel_recount();
+                if self.queue.first_waiting().is_some_and(|group| group.ephemeral_bytes > 0) {
+                    self.queue.reject_first_waiting(|| plain_answer(Err(ErrorCode::Throttled)));
                 }
+            }
+            Purpose::Recount => match reply.result {
+                Some(Ok(Response::Names(paths))) => self.ephemerals.on_recount(now, Some(paths)),
                 _ => self.ephemerals.on_recount(now, None),
             },
             Purpose::Single | Purpose::LoneRead => self.queue.answer(checked(reply.into_answer())),
@@ -193,6 +210,9 @@ impl<E: EventSink> Session<E> {
             }
             Purpose::Writes(batch) => {
                 self.record_members(batch.members(), &reply);
+                if reply.error().is_some() {
+                    self.resends_until = now + RESEND_TIME;
+                }
                 let entries = match reply.result {
                     Some(Ok(Response::Multi(entries))) => Ok(Ok(entries)),
                     Some(Err(code)) => Ok(Err(code)),

@@ -175,3 +175,42 @@ async fn plain_writes_keep_their_own_zxids_and_a_batched_transaction_its_own_err
         assert_eq!(text(&client, &format!("/{index}")).await, if index % 2 == 1 { "" } else { "x" });
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn large_writes_on_a_slow_link_all_succeed_and_keep_the_lease() {
+    let fixture = Fixture::in_memory().await;
+    let (client, proxy) = fixture.proxied_client_with(|builder| builder.session_timeout(secs(10))).await;
+    let keeper = zk_client::RecipeExt::lease_keeper(&client);
+    let lease = keeper.lease().await.unwrap();
+    proxy.limit_bandwidth(1_000_000);
+    let ops = (0..200).map(|index| Op::create(format!("/{index}"), vec![0; 150_000]));
+    assert_eq!(codes(&client.write_all(ops).await.unwrap()), vec![None; 200]);
+    assert!(lease.is_valid());
+}
+
+#[tokio::test(start_paused = true)]
+async fn closing_lets_no_member_of_a_shared_transaction_fail_the_others() {
+    let Scene { fixture: _fixture, client, proxy, rival } = Scene::in_memory().await;
+    proxy.delay(ms(10));
+    let writes = join_all(
+        ["/a", "/missing/b", "/c"].map(|path| client.transaction().batched().create(path, "").commit()),
+    );
+    let (results, ()) = tokio::join!(writes, client.close());
+    let codes: Vec<_> = results.into_iter().map(|result| result.err().map(|error| error.code())).collect();
+    assert_eq!(codes, [None, Some(Some(ErrorCode::NoNode)), None]);
+    assert_eq!(children(&rival, "/").await, ["a", "c"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn background_deletes_share_their_transactions() {
+    for count in [200, 2000] {
+        let Scene { fixture: _fixture, client, proxy, rival } = Scene::in_memory().await;
+        let paths: Vec<_> = (0..count).map(|index| format!("/{index}")).collect();
+        rival.write_all(paths.iter().map(|path| Op::create(path, ""))).await.unwrap();
+        for result in join_all(paths.iter().map(|path| client.delete().guaranteed().for_path(path))).await {
+            result.unwrap();
+        }
+        assert!(children(&rival, "/").await.is_empty());
+        assert!(proxy.count(Match::write()) <= count / 10, "{} for {count}", proxy.count(Match::write()));
+    }
+}
