@@ -19,6 +19,7 @@ use zk_proto::{ErrorCode, Request};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::handle::{Client, Core};
+use crate::runtime::{self, ThreadKind};
 use crate::session::{Answer, Answers, Batching, Command, Failure, Reply, RequestGroup, SendOptions};
 use crate::telemetry::{self, CallTimer, Queued};
 
@@ -117,9 +118,10 @@ impl<'a> Call<'a> {
         self.limits.sleep(delay, cause).await.map_err(|kind| self.error(kind))
     }
 
-    /// Waits for a place among the client's pending calls. Clean-up needs none.
+    /// Waits for a place among the client's pending calls. Clean-up needs none, and neither do the recipes' own
+    /// tasks: a blocked application keeps its places, and must not hold those up.
     async fn acquire_permit(&self) -> Result<Option<SemaphorePermit<'a>>> {
-        if self.options.cleanup {
+        if self.options.cleanup || runtime::this_thread() != ThreadKind::Other {
             return Ok(None);
         }
         let core = self.core();

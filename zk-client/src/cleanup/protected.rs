@@ -191,16 +191,17 @@ impl Removal {
                 first_try = Some(answers);
             }
         }
+        // The job repeats a lost delete, and the call does not. So a node that is then missing counts as deleted.
         let answers = match first_try {
             Some(answers) => answers,
-            None if self.confirmed => call.send(&[delete(path)], true).await?,
+            None if self.confirmed => call.send(&[delete(path)], false).await?,
             None => {
                 let cleanups = call.client.core().extensions.get::<Cleanups>();
                 let directory = path::split(path).0;
                 let listing = cleanups.listings.fresh(directory, list(call, directory)).await?;
                 let deletes: Vec<_> =
                     search(call, path, listing).await?.iter().map(|path| delete(path)).collect();
-                call.send(&deletes, true).await?
+                call.send(&deletes, false).await?
             }
         };
         let mut deleted = false;

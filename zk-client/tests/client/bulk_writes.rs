@@ -214,3 +214,15 @@ async fn background_deletes_share_their_transactions() {
         assert!(proxy.count(Match::write()) <= count / 10, "{} for {count}", proxy.count(Match::write()));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_protected_node_counts_as_deleted_when_the_reply_to_its_resent_delete_is_lost() {
+    let Scene { fixture: _fixture, client, proxy, .. } = Scene::in_memory().await;
+    let mut node = zk_client::RecipeExt::protected_node(&client, "/node").unwrap();
+    node.confirm(&client.create().for_path(node.path(), "").await.unwrap().path);
+    let lost = proxy.lose_reply(Match::op(OpCode::Delete));
+    let mut failing = client.transaction().batched().check("/missing", 0).commit();
+    assert!(futures::poll!(&mut failing).is_pending());
+    assert!(node.delete(&client).await.unwrap());
+    testkit::soon(lost).await;
+}

@@ -71,3 +71,17 @@ async fn all_clients_share_one_session_thread_that_runs_nothing_else() {
     }
     assert_eq!(session_threads.len(), 1);
 }
+
+#[tokio::test]
+async fn calls_that_nobody_polls_hold_up_no_task_of_a_recipe() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client_with(|builder| builder.max_pending_calls(1)).await;
+    let mut unpolled = client.sync().for_path("/");
+    while futures::poll!(&mut unpolled).is_ready() {
+        unpolled = client.sync().for_path("/");
+    }
+    let read = || client.fail_fast().get_data().for_path("/");
+    assert_eq!(definite(read().await), ErrorKind::QueueFull { limit: 1 });
+    client.spawn_watcher(read()).await.unwrap().unwrap();
+    client.spawn_background(read()).await.unwrap().unwrap();
+}
