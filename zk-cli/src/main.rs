@@ -75,7 +75,7 @@ fn run_on(runtime: &Runtime, options: Options) -> Outcome {
         }
         Some(Command::Cp { options: write, from, to }) => {
             let sessions = backup::Sessions::new(&options.connection, None);
-            runtime.block_on(backup::copy(sessions, from, to, *write, &mut output))
+            runtime.block_on(backup::copy(sessions, from, to, *write, Mode::Single, &mut output))
         }
         _ => return run_in_session(runtime, options, output),
     };

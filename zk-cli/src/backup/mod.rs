@@ -9,6 +9,7 @@ mod archive;
 mod capture;
 mod compare;
 mod format;
+mod importer;
 mod plan;
 mod record;
 mod restore;
@@ -119,7 +120,7 @@ pub(crate) async fn import(
 ) -> Outcome {
     client.server_path(root)?;
     let archive = read_export(file, mode, client.max_request_size()).await?;
-    restore::run(client, root, &archive, options, output).await
+    restore::run(client, root, &archive, options, mode, output).await
 }
 
 pub(crate) async fn copy(
@@ -127,6 +128,7 @@ pub(crate) async fn copy(
     from: &Location,
     to: &Location,
     options: WriteOptions,
+    mode: Mode,
     output: &mut Output,
 ) -> Outcome {
     let copy = async {
@@ -134,7 +136,7 @@ pub(crate) async fn copy(
         let target = sessions.for_location(to).await?;
         target.server_path(&to.path)?;
         let archive = read_subtree(&source, &from.path, Detail::Acl).await?;
-        restore::run(&target, &to.path, &archive, options, output).await?;
+        restore::run(&target, &to.path, &archive, options, mode, output).await?;
         warn(KINDS_ARE_LOST);
         Ok(())
     };

@@ -3,17 +3,17 @@
 //! A node's ACL can forbid the importer to create its children, and no transaction can set an ACL. Such a node is
 //! created with one more entry, for the importer, and gets its exact ACL at the end.
 
-use std::net::Ipv4Addr;
-
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 use zk_client::{Acl, Client, ErrorCode, Op, Perms, path};
 
 use super::archive::{Archive, Entry};
+use super::importer::{self, TemporaryLogin};
 use super::plan::{self, Action};
 use super::record::below;
 use crate::failure::{Failure, Outcome, warn};
 use crate::grammar::WriteOptions;
+use crate::input::Mode;
 use crate::output::{Output, count};
 use crate::progress::Progress;
 
@@ -31,23 +31,6 @@ struct Restore<'a> {
     actions: Vec<Action>,
     /// For each entry, whether it is created with the importer's ACL entry.
     needs_access: Vec<bool>,
-    importer: Option<Acl>,
-}
-
-/// The narrowest ACL entry that lets this session create a node's children and then set the node's ACL.
-async fn importers_entry(client: &Client) -> Outcome<Acl> {
-    let perms = Perms::CREATE | Perms::ADMIN;
-    let identities = match client.who_am_i().await {
-        // Servers before 3.7 cannot tell.
-        Err(error) if error.code() == Some(ErrorCode::Unimplemented) => Vec::new(),
-        identities => identities?,
-    };
-    if identities.iter().any(|identity| identity.scheme != "ip") {
-        return Ok(Acl::creator(perms));
-    }
-    // Most servers take only IPv4 addresses in an ACL.
-    let address = identities.into_iter().find(|identity| identity.user.parse::<Ipv4Addr>().is_ok());
-    Ok(address.map_or(Acl::anyone(perms), |address| Acl::new(perms, "ip", address.user)))
 }
 
 fn lets_anyone_create(acl: &[Acl]) -> bool {
@@ -71,8 +54,7 @@ impl<'a> Restore<'a> {
             needs_access[*parent] =
                 actions[*parent] == Action::Create && !lets_anyone_create(&entries[*parent].acl);
         }
-        let importer = if needs_access.contains(&true) { Some(importers_entry(client).await?) } else { None };
-        let restore = Self { client, root, archive, actions, needs_access, importer };
+        let restore = Self { client, root, archive, actions, needs_access };
         let server_root = client.server_path(root)?;
         for position in restore.data_writes() {
             plan::check_size(client, &server_root, &entries[position], &restore.first_acl(position))?;
@@ -99,7 +81,7 @@ impl<'a> Restore<'a> {
     fn first_acl(&self, position: usize) -> Vec<Acl> {
         let mut acl = self.archive.entries[position].acl.to_vec();
         if self.needs_access[position] {
-            acl.extend(self.importer.clone());
+            acl.push(importer::acl_entry());
         }
         acl
     }
@@ -263,6 +245,7 @@ pub(super) async fn run(
     root: &str,
     archive: &Archive,
     options: WriteOptions,
+    mode: Mode,
     output: &mut Output,
 ) -> Outcome {
     let restore = Restore::prepare(client, root, archive).await?;
@@ -274,7 +257,12 @@ pub(super) async fn run(
             restore.path(*first),
         )));
     }
-    if !options.dry_run {
+    let needs_login = restore.needs_access.contains(&true)
+        && importer::needs_temporary_login(client, archive, mode).await?;
+    if !options.dry_run && needs_login {
+        let login = TemporaryLogin::add_to(client).await?;
+        restore.write().await.map_err(|failure| login.keep_for(failure))?;
+    } else if !options.dry_run {
         restore.write().await?;
     }
     restore.warn_of_sequence_numbers();

@@ -137,7 +137,7 @@ impl Runner {
             }
             Command::Cp { options, from, to } => {
                 let sessions = backup::Sessions::new(&self.connection, Some(&self.client));
-                backup::copy(sessions, &from, &to, options, &mut self.output).await
+                backup::copy(sessions, &from, &to, options, self.mode, &mut self.output).await
             }
             Command::Diff(diff) => {
                 let sessions = backup::Sessions::new(&self.connection, Some(&self.client));

@@ -129,17 +129,52 @@ async fn an_import_overwrites_only_when_told_to_and_a_dry_run_never() {
 async fn an_import_that_fails_midway_says_how_far_it_came_and_can_be_finished() {
     let fixture = Fixture::start().await;
     let input = VERSION_1.replace("world:anyone:rw", "no-such-scheme:id:r");
-    run_with(&fixture, "import /a", input).await.assert_failed(1, "stopped after writing 4 nodes");
+    let failed = run_with(&fixture, &format!("{OWNER} import /a"), input).await;
+    failed.assert_failed(1, "stopped after writing 4 nodes");
     assert_eq!(run(&fixture, "getAcl /a/config").await.text(), "world:anyone:r\n");
     run_with(&fixture, &format!("{OWNER} import /a"), VERSION_1).await.text();
     assert_eq!(export(&fixture, "/a").await, VERSION_1);
+}
 
-    // This time the read-only `/config` is left without its child.
-    let input = VERSION_1.replace("ip:10.0.0.0/8", "no-such-scheme:id");
-    run_with(&fixture, "import /b", input).await.assert_failed(1, "1 of them still give the importer");
-    assert_eq!(run(&fixture, "getAcl /b/config").await.text(), "world:anyone:r\nip:127.0.0.1:ca\n");
-    run_with(&fixture, "import --overwrite /b", VERSION_1).await.text();
+#[tokio::test]
+async fn an_import_without_a_login_opens_no_node_to_others_and_can_be_finished() {
+    let fixture = Fixture::start().await;
+    let folder = tempfile::tempdir().unwrap();
+    let import = |root| {
+        let mut command = zk(&fixture, &["import", "--overwrite", root]);
+        command.env("TMPDIR", folder.path()).env("TMP", folder.path());
+        command
+    };
+    feed(import("/a"), VERSION_1).await.text();
+    assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 0);
+
+    // The read-only `/config` is left without its child.
+    let failed = feed(import("/b"), VERSION_1.replace("ip:10.0.0.0/8", "no-such-scheme:id")).await;
+    failed.assert_failed(1, "1 of them still give the importer");
+    run(&fixture, "create /b/config/other").await.assert_failed(1, "NoAuth");
+    run(&fixture, "setAcl /b/config world:anyone:cdrwa").await.assert_failed(1, "NoAuth");
+
+    let file = std::fs::read_dir(&folder).unwrap().next().unwrap().unwrap().path();
+    let login = std::fs::read_to_string(&file).unwrap();
+    assert!(failed.stderr.contains(file.to_str().unwrap()) && !failed.stderr.contains(&login), "{failed:?}");
+    let mut again = import("/b");
+    again.env("ZK_AUTH", login);
+    feed(again, VERSION_1).await.text();
     assert_eq!(export(&fixture, "/b").await, VERSION_1);
+}
+
+#[tokio::test]
+async fn a_temporary_login_never_becomes_the_owner_of_a_node() {
+    let fixture = Fixture::start().await;
+    let input = VERSION_1.replace("world:anyone:rw", "auth::cdrwa");
+    run_with(&fixture, "import /a", input).await.assert_failed(1, "log in first");
+
+    // A script's session lives on, and its next `auth::cdrwa` would mean that login.
+    script(&fixture, "create -p /t/closed/child\nsetAcl /t/closed world:anyone:r").await.text();
+    script(&fixture, "cp /t /a").await.assert_failed(1, "log in first");
+    assert_eq!(run(&fixture, "ls /").await.text(), "[t]\n");
+    script(&fixture, "addauth digest u:p\ncp /t /a").await.text_with_notice("TTLs");
+    assert_eq!(export(&fixture, "/a").await, export(&fixture, "/t").await);
 }
 
 #[tokio::test]
