@@ -3,6 +3,9 @@
 //! A certificate that an authority signed is checked by rustls's usual rules. One that is itself in the trust
 //! store needs no issuer, and may name its host in the common name alone. ZooKeeper's admin guide makes such
 //! certificates. The server must prove that it holds the key in either case.
+//!
+//! rustls lets every certificate in a trust store sign others. Here, as in Java, only an authority's may. A store
+//! often holds the own certificates of all servers and clients, and none of those may pose as another host.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -16,11 +19,15 @@ use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 use x509_parser::certificate::X509Certificate;
 use x509_parser::time::ASN1Time;
+use x509_parser::x509::X509Version;
 
 #[derive(Debug)]
 pub(super) struct ServerVerifier {
     trusted: Vec<CertificateDer<'static>>,
+    /// Takes every trusted certificate as an issuer. It checks signatures, and gives the most exact errors.
     standard: Arc<WebPkiServerVerifier>,
+    /// Takes only authorities as issuers. It is `None` if the store has none.
+    authorities: Option<Arc<WebPkiServerVerifier>>,
 }
 
 impl ServerVerifier {
@@ -28,13 +35,26 @@ impl ServerVerifier {
         trusted: Vec<CertificateDer<'static>>,
         crypto: Arc<CryptoProvider>,
     ) -> Result<Self, String> {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(trusted.iter().cloned());
-        let standard = WebPkiServerVerifier::builder_with_provider(Arc::new(roots), crypto)
-            .build()
-            .map_err(|_| "none of its certificates can be read")?;
-        Ok(Self { trusted, standard })
+        let standard = with_issuers(trusted.iter(), &crypto).ok_or("none of its certificates can be read")?;
+        let authorities = with_issuers(trusted.iter().filter(|der| is_authority(der)), &crypto);
+        Ok(Self { trusted, standard, authorities })
     }
+}
+
+fn with_issuers<'a>(
+    issuers: impl Iterator<Item = &'a CertificateDer<'static>>,
+    crypto: &Arc<CryptoProvider>,
+) -> Option<Arc<WebPkiServerVerifier>> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(issuers.cloned());
+    WebPkiServerVerifier::builder_with_provider(Arc::new(roots), crypto.clone()).build().ok()
+}
+
+/// A version 1 certificate cannot be marked, so it counts as an authority's if it is its own issuer.
+fn is_authority(der: &CertificateDer<'_>) -> bool {
+    let Ok((_, certificate)) = x509_parser::parse_x509_certificate(der) else { return false };
+    certificate.is_ca()
+        || (certificate.version() == X509Version::V1 && certificate.subject() == certificate.issuer())
 }
 
 /// Checks the dates, the purpose and the name of a certificate that is itself in the trust store.
@@ -85,7 +105,18 @@ impl ServerCertVerifier for ServerVerifier {
             verify_trusted(certificate, host, now)?;
             return Ok(ServerCertVerified::assertion());
         }
-        self.standard.verify_server_cert(certificate, issuers, host, ocsp_response, now)
+        let verify = |verifier: &WebPkiServerVerifier| {
+            verifier.verify_server_cert(certificate, issuers, host, ocsp_response, now)
+        };
+        if let Some(Ok(verified)) = self.authorities.as_deref().map(verify) {
+            return Ok(verified);
+        }
+        verify(&self.standard)?;
+        Err(Error::General(
+            "the trusted certificate that signed the server's is not marked CA:TRUE; issue it anew with that mark \
+             (keytool -ext bc:c), or add the server's own certificate to the trust store"
+                .to_owned(),
+        ))
     }
 
     fn verify_tls12_signature(

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rcgen::{BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair};
+use rcgen::{BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair};
 use testkit::{Authority, PATIENCE};
 use tokio_rustls::TlsAcceptor;
 use zk_client::rustls::pki_types::pem::PemObject;
@@ -241,6 +241,26 @@ async fn a_common_name_counts_only_for_a_valid_certificate_that_is_itself_truste
         let issued = client("zk.invalid", "", &authority.issue("zk.invalid", &[]), &authority.certificate());
         assert_fails_with(issued, "subject alternative name").await;
         assert_fails_with(client("zk.invalid", &key, VERSION_1, VERSION_1), "X.509 version 1").await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_trusted_certificate_that_is_no_authority_vouches_for_no_other() {
+    let authority = Authority::new("ca");
+    let identity = authority.save("client.pem", authority.issue("app", &[]));
+    let front = Front::start(&authority, &version::TLS13).await;
+    for (mark, other_trusted) in [(IsCa::NoCa, String::new()), (IsCa::ExplicitNoCa, authority.certificate())]
+    {
+        let mut peer = CertificateParams::new(["peer.invalid".to_owned()]).unwrap();
+        peer.distinguished_name.push(DnType::CommonName, "peer.invalid");
+        peer.is_ca = mark;
+        let (peers_key, key) = (KeyPair::generate().unwrap(), KeyPair::generate().unwrap());
+        let trusted = peer.self_signed(&peers_key).unwrap().pem() + &other_trusted;
+        let server = CertificateParams::new(["zk.invalid".to_owned()]).unwrap();
+        let shown = server.signed_by(&key, &Issuer::new(peer, peers_key)).unwrap().pem();
+        *front.acceptor.lock() = acceptor_with(&(key.serialize_pem() + &shown), &authority, &version::TLS13);
+        let files = TlsFiles::trusting(authority.save("ca.pem", trusted)).with_keystore(&identity);
+        assert_fails_with(front.builder("zk.invalid").tls(files), "is not marked CA:TRUE").await;
     }
 }
 
