@@ -78,7 +78,7 @@ async fn retire(
     match establish(connector, plan, endpoint, Some(key), 0).await? {
         Found::Connected(connection) => {
             let mut wire = Wire { stream: connection.stream, input: connection.input };
-            wire.call(SETUP_XID, &Request::CloseSession).await?.map_err(io::Error::other)?;
+            wire.call(SETUP_XID, &Request::CloseSession).await?.map_err(refusal)?;
             Ok(Found::SessionGone)
         }
         found => Ok(found),
@@ -123,7 +123,7 @@ async fn establish(
         }
         (_, Some(timeout)) => timeout,
     };
-    if let Err(failure) = authenticate(&mut wire, connector, &endpoint.host.name).await {
+    if let Err(failure) = authenticate(&mut wire, connector, plan, &endpoint.host.name).await {
         if resume.is_none() && matches!(failure, Failure::LoginRejected(_)) {
             close_unwanted(wire).await;
         }
@@ -139,7 +139,12 @@ async fn close_unwanted(mut wire: Wire) {
     let _ = timeout(CLOSE_TIME_LIMIT, wire.call(SETUP_XID, &Request::CloseSession)).await;
 }
 
-async fn authenticate(wire: &mut Wire, connector: &Connector, host: &str) -> Result<(), Failure> {
+async fn authenticate(
+    wire: &mut Wire,
+    connector: &Connector,
+    plan: &Plan,
+    host: &str,
+) -> Result<(), Failure> {
     if let Some(sasl) = &connector.sasl {
         sasl.authenticate(wire, host).await?;
     }
@@ -151,10 +156,20 @@ async fn authenticate(wire: &mut Wire, connector: &Connector, host: &str) -> Res
                 let reason = format!("the server rejected the credentials of scheme {scheme:?}");
                 return Err(Failure::LoginRejected(reason));
             }
-            Err(code) => return Err(io::Error::other(code).into()),
+            Err(code) => return Err(refusal(code)),
         }
     }
+    if plan.checks_admission {
+        wire.call(xid::PING, &Request::Ping).await?.map_err(refusal)?;
+    }
     Ok(())
+}
+
+fn refusal(code: ErrorCode) -> Failure {
+    match code {
+        ErrorCode::SessionClosedRequireSaslAuth => Failure::LoginRejected(code.to_string()),
+        _ => io::Error::other(code).into(),
+    }
 }
 
 /// Adds the likely reasons to a failure that came before the server's first answer. A server that turns a

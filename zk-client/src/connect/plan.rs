@@ -18,6 +18,9 @@ pub(crate) struct Plan {
     pub(crate) avoid: Option<Endpoint>,
     /// How many connections in a row broke before they were of use.
     pub(crate) consecutive_failures: u32,
+    /// Whether each try ends with a ping. A server that requires authentication says so only when it gets a
+    /// request. This costs a round trip, so it is done only once such a server has been met.
+    pub(crate) checks_admission: bool,
 }
 
 /// A stream that is past the handshake and authentication.

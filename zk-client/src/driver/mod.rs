@@ -130,6 +130,7 @@ impl Driver {
                 accept_read_only: self.session.accepts_read_only(),
                 avoid: self.last_endpoint.clone(),
                 consecutive_failures: self.session.consecutive_failures(),
+                checks_admission: self.session.was_asked_to_log_in(),
             };
             let search = self.runtimes.spawn(connect::search(self.connector.clone(), plan));
             self.search = Some(AbortOnDropHandle::new(search));

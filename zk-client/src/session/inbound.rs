@@ -107,8 +107,9 @@ impl<E: EventSink> Session<E> {
                 return Ok(());
             }
             Some(code @ ErrorCode::SessionClosedRequireSaslAuth) => {
-                self.handle_auth_failed(code.to_string());
-                return Ok(());
+                // Other servers may not require it yet. The next search finds out.
+                self.was_asked_to_log_in = true;
+                return Err(Fault::Server(code));
             }
             Some(ErrorCode::Unimplemented) if header.zxid == -1 => {
                 return self.handle_unknown_opcode(header.xid);

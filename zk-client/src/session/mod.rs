@@ -101,6 +101,8 @@ pub(crate) struct Session<E: EventSink> {
     /// How many connections in a row broke before they were of use.
     consecutive_failures: u32,
     has_been_writable: bool,
+    /// A server has refused a request because the client is not authenticated.
+    was_asked_to_log_in: bool,
     closing: Option<Closing>,
     finished: bool,
 
@@ -138,6 +140,7 @@ impl<E: EventSink> Session<E> {
             abandoned: None,
             consecutive_failures: 0,
             has_been_writable: false,
+            was_asked_to_log_in: false,
             closing: None,
             finished: false,
             queue: RequestQueue::default(),
@@ -193,6 +196,10 @@ impl<E: EventSink> Session<E> {
 
     pub(crate) fn consecutive_failures(&self) -> u32 {
         self.consecutive_failures
+    }
+
+    pub(crate) fn was_asked_to_log_in(&self) -> bool {
+        self.was_asked_to_log_in
     }
 
     pub(crate) fn set_demand(&mut self, now: Moment, demand: Demand) {

@@ -273,3 +273,61 @@ async fn a_dead_ipv6_address_of_the_same_name_does_not_keep_a_rejection_from_bei
     let (builder, _) = across(&[&server, &dead], "guess");
     assert!(rejection(builder.connect_string("zk").resolver(both)).await.contains("rejected"));
 }
+
+/// Acts as a server with `sessionRequireClientSASLAuth` does for a client without SASL: it completes the
+/// handshake, refuses the first request, and hangs up.
+async fn require_sasl(mut client: DuplexStream, mut server: DuplexStream) -> io::Result<()> {
+    async fn read_frame(stream: &mut DuplexStream) -> io::Result<Vec<u8>> {
+        let mut body = vec![0; stream.read_u32().await? as usize];
+        stream.read_exact(&mut body).await?;
+        Ok(body)
+    }
+    async fn forward_frame(from: &mut DuplexStream, to: &mut DuplexStream) -> io::Result<()> {
+        let body = read_frame(from).await?;
+        to.write_u32(body.len() as u32).await?;
+        to.write_all(&body).await
+    }
+    forward_frame(&mut client, &mut server).await?;
+    forward_frame(&mut server, &mut client).await?;
+    let xid = (&read_frame(&mut client).await?[..]).read_i32().await?;
+    let header = ReplyHeader { xid, zxid: 0, error: Some(ErrorCode::SessionClosedRequireSaslAuth) };
+    let mut reply = BytesMut::new();
+    frame::write(&mut reply, |out| header.write(out));
+    client.write_all(&reply).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_without_sasl_stops_only_once_every_server_requires_it() {
+    let server = TestServer::builder().in_memory().start().await.unwrap();
+    let refusing_dials = Arc::new(AtomicUsize::new(0));
+    let (dial, address, count) = (server.dialer(), server.connect_string(), refusing_dials.clone());
+    let builder = Client::builder().dialer(move |host: String| {
+        let (dialing, count) = (dial(address.clone()), count.clone());
+        async move {
+            let stream = dialing.await?;
+            if host.starts_with("open") {
+                return Ok(stream);
+            }
+            count.fetch_add(1, Ordering::SeqCst);
+            let (near, far) = tokio::io::duplex(4096);
+            tokio::spawn(require_sasl(far, stream));
+            Ok(near)
+        }
+    });
+    for seed in 0..20 {
+        let mixed = builder.clone().connect_string("strict1,strict2,open").seed(seed);
+        let client = mixed.connect().await.unwrap();
+        let session = client.session_id();
+        client.create().for_path(format!("/{seed}"), "").await.unwrap();
+        assert_eq!(client.session_id(), session);
+    }
+    assert!(refusing_dials.swap(0, Ordering::SeqCst) > 0, "some tried a strict server first");
+
+    let client = builder.connect_string("strict1,strict2").build().unwrap();
+    let error = client.get_data().for_path("/0").await.unwrap_err();
+    assert!(
+        matches!(error.kind(), ErrorKind::AuthFailed(why) if why.contains("requires authentication")),
+        "{error}"
+    );
+    assert_eq!(refusing_dials.load(Ordering::SeqCst), 3);
+}
