@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use zk_client::{Client, CreateMode, ErrorCode, ErrorKind, Op, RecipeExt, WatchEvent};
 
+use super::deletes::wait_for_deletes;
 use super::member::BarrierMember;
 use super::round::{Round, is_admitted, members_of};
 use crate::error::Result;
@@ -65,6 +66,8 @@ impl DistributedDoubleBarrier {
     pub async fn enter(&self) -> Result<BarrierMember> {
         let round = &self.round;
         let client = &round.client;
+        // A member of this client that has withdrawn must not be counted.
+        wait_for_deletes(client, "enter", &round.path).await?;
         let node = round.client.protected_node(round.child("member"))?;
         let own = node.path().to_owned();
         // The member exists before its node does, so that dropping this future cleans up.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use zk_client::{Client, ErrorCode, ErrorKind, Op, ProtectedNode, RecipeExt, path};
 
+use super::deletes::UnfinishedDelete;
 use super::round::Round;
 use crate::error::Result;
 use crate::steps::{failure, tolerate};
@@ -130,10 +131,12 @@ impl Drop for BarrierMember {
     fn drop(&mut self) {
         let Some(node) = self.node.take() else { return };
         let round = self.round.clone();
+        let unfinished = UnfinishedDelete::new(&round.client, &round.path);
         let deleted = node.delete(&round.client);
         self.client.spawn_background(async move {
             let cleaned = async {
                 deleted.await?;
+                drop(unfinished);
                 round.remove_ready_if_deserted().await
             };
             if let Err(error) = cleaned.await {

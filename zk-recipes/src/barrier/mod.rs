@@ -8,6 +8,7 @@
 //! Waiting lasts through outages and new sessions, and each wait has a `_timeout` form. Both barriers use Apache
 //! Curator's nodes, so Java processes can take part.
 
+mod deletes;
 mod double;
 mod member;
 mod round;

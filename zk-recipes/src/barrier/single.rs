@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use zk_client::{Client, ErrorCode, ErrorKind, Op, RecipeExt, WatchEvent, ZkPath, path};
+use futures::FutureExt;
+use zk_client::{Client, Error, ErrorCode, ErrorKind, Op, RecipeExt, WatchEvent, ZkPath, path};
 
+use super::deletes::{UnfinishedDelete, wait_for_deletes};
 use crate::error::Result;
 use crate::receipt::commit_once;
 use crate::steps::{checked_path, ensure_parents, failure, is_refusal, patient, tolerate};
@@ -41,7 +43,7 @@ impl DistributedBarrier {
     }
 
     /// Puts the barrier up, unless it is up already. A lost reply never puts it up again after somebody has removed
-    /// it.
+    /// it. If a [removal](Self::remove) by this client is still going on, this waits for it first.
     ///
     /// # Errors
     /// Fails if the server refuses the node, or if an outage outlasts the client's deadline or retries. The barrier
@@ -54,6 +56,7 @@ impl DistributedBarrier {
     #[doc(alias = "setBarrier")]
     pub async fn set(&self) -> Result<()> {
         let client = self.client.as_one_call();
+        wait_for_deletes(&client, "set", &self.path).await?;
         let create = [Op::create(&self.path, client.identity())];
         loop {
             // A receipt below the barrier would keep others from deleting it.
@@ -97,9 +100,15 @@ impl DistributedBarrier {
     /// Once the future has been polled, the removal goes on in the background.
     #[doc(alias = "removeBarrier")]
     pub async fn remove(&self) -> Result<()> {
+        let unfinished = UnfinishedDelete::new(&self.client, &self.path)?;
         // Nothing may be awaited before the delete, or an outage would end the call before the delete is queued.
         // It syncs by itself, so it finds the barrier on a server that lags.
-        match self.client.delete().guaranteed().for_path(&self.path).await {
+        let delete = patient(&self.client).delete().guaranteed().for_path(&self.path).shared();
+        // The first poll queues it.
+        let _ = delete.clone().now_or_never();
+        self.client.spawn_background(delete.clone().map(|_| drop(unfinished)));
+        let finished = self.client.wait_for("delete", &self.path, delete).await;
+        match finished.map_err(Error::with_outcome_unknown)? {
             Err(error) if *error.kind() == ErrorKind::Superseded => Ok(()),
             result => Ok(result?),
         }

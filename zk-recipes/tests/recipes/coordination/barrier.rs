@@ -145,3 +145,17 @@ async fn a_barrier_needs_no_ephemeral_nodes() {
     gate.remove().await.unwrap();
     soon(gate.wait()).await.unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_removal_that_goes_on_in_the_background_spares_a_later_set() {
+    let fixture = Fixture::in_memory().await;
+    let (client, proxy) = fixture.proxied_client().await;
+    let gate = barrier(&client);
+    gate.set().await.unwrap();
+    tokio::time::sleep(A_MOMENT).await;
+    let cancelled = async { assert!(futures::FutureExt::now_or_never(gate.remove()).is_none()) };
+    lose_background_deletes(&client, &proxy, cancelled).await;
+    barrier(&client).set().await.unwrap();
+    tokio::time::sleep(A_MOMENT * 50).await;
+    assert!(gate.is_set().await.unwrap());
+}

@@ -83,6 +83,17 @@ async fn a_member_that_times_out_is_not_counted() {
     assert_deserted(&fixture, &client).await;
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_member_that_enters_again_does_not_count_the_node_that_it_is_withdrawing() {
+    let fixture = Fixture::in_memory().await;
+    let (client, proxy) = fixture.proxied_client().await;
+    let first = first_of_two(&fixture, &client).await;
+    await_watch(&fixture, "/phase/ready").await;
+    lose_background_deletes(&client, &proxy, async { first.abort() }).await;
+    assert!(barrier(&client, 2).enter_timeout(A_MOMENT * 50).await.unwrap().is_none());
+    assert_deserted(&fixture, &client).await;
+}
+
 #[tokio::test]
 async fn lost_replies_neither_add_a_member_nor_stop_the_round() {
     let fixture = Fixture::start().await;

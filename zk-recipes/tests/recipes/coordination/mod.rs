@@ -102,6 +102,21 @@ async fn through_long_outage<T>(proxy: &FaultProxy, call: impl Future<Output = T
     tokio::join!(call, outage).0
 }
 
+/// Loses the delete that `start` leaves to the background, and its first retries. Returns when the client is
+/// connected again and that delete is in a long pause.
+async fn lose_background_deletes(client: &Client, proxy: &FaultProxy, start: impl Future<Output = ()>) {
+    let mut start = Some(start);
+    for _ in 0..8 {
+        let before = client.status().connections;
+        let lost = proxy.lose_request(Match::delete());
+        if let Some(start) = start.take() {
+            start.await;
+        }
+        soon(lost).await;
+        soon(client.wait_for_status(|status| status.connections > before && status.is_connected())).await;
+    }
+}
+
 #[derive(Debug, Clone, Copy)]
 enum Lose {
     Request,
