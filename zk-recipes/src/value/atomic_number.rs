@@ -88,7 +88,8 @@ impl<N: Number> DistributedAtomicNumber<N> {
         self.value.write_if(|data| Ok((self.decode(&data)? == expected).then(|| value.encode()))).await
     }
 
-    /// Creates the node with this value if there is no node, and returns whether it did.
+    /// Stores this value if there is none yet, and returns whether it did. There is none if the node is missing, or
+    /// was created as the parent of other nodes and has never been written.
     pub async fn initialize(&self, value: N) -> Result<bool> {
         self.value.initialize(value.encode()).await
     }

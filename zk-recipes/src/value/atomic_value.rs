@@ -2,7 +2,7 @@
 
 use zk_client::{Bytes, Client, IntoData, RecipeExt, ZkPath};
 
-use super::update::{Outcome, read_latest, update};
+use super::update::{Outcome, initialize, read_latest, update};
 use crate::error::Result;
 use crate::steps::checked_path;
 
@@ -83,12 +83,10 @@ impl DistributedAtomicValue {
         self.write_if(|current| Ok((current == expected).then(|| value.clone()))).await
     }
 
-    /// Creates the node with this value if there is no node, and returns whether it did.
+    /// Stores this value if there is none yet, and returns whether it did. There is none if the node is missing, or
+    /// was created as the parent of other nodes and has never been written.
     pub async fn initialize(&self, value: impl IntoData) -> Result<bool> {
-        let value = value.into_data();
-        let outcome =
-            update(&self.client, "initialize", &self.path, |node| Ok(node.is_none().then(|| value.clone())));
-        Ok(matches!(outcome.await?, Outcome::Created))
+        initialize(&self.client, &self.path, &value.into_data()).await
     }
 
     /// Returns a handle whose calls share one deadline, counted from now.

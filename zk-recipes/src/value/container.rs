@@ -21,6 +21,11 @@ pub(crate) fn may_be_container(stat: &Stat) -> bool {
     stat.version == 0 && stat.data_length == 0 && !stat.is_ephemeral()
 }
 
+/// Whether the node is only the parent of other nodes, and so holds no value, not even an empty one.
+pub(super) fn is_only_parent(stat: &Stat) -> bool {
+    may_be_container(stat) && stat.cversion != 0
+}
+
 /// Whether a child with this name was created by a write to its parent, and is none of the user's data.
 pub(crate) fn is_helper_name(name: &str) -> bool {
     name == KEEP || marker::sequence_number(name).is_some()

@@ -5,8 +5,9 @@ use std::marker::PhantomData;
 use futures::stream::{BoxStream, StreamExt};
 use zk_client::{Bytes, Client, ErrorCode, ErrorKind, RecipeExt, Stat};
 
+use super::container::is_only_parent;
 use super::encoding::Stored;
-use super::update::{Outcome, update};
+use super::update::{Outcome, initialize, update};
 use super::version::NodeVersion;
 use crate::cache::{Cache, Snapshot};
 use crate::error::Result;
@@ -62,7 +63,9 @@ pub struct Shared<T> {
 }
 
 impl<T: Stored> Shared<T> {
-    /// Creates the node with `seed` unless it exists, and loads it. Fails if the node cannot be created or read.
+    /// Stores `seed` unless the node has a value, and loads it. Fails if the node cannot be created or read.
+    ///
+    /// A node that was created as the parent of other nodes, and has never been written, has no value.
     ///
     /// # Cancel safety
     /// If the future is dropped, the node may still be created. The watch is removed.
@@ -71,9 +74,15 @@ impl<T: Stored> Shared<T> {
         let seed = seed.into().encode();
         let call = client.as_one_call();
         // Most starts find the node, and write nothing.
-        while call.check_exists().for_path(&path).await?.is_none() {
-            match update(&call, "create", &path, |node| Ok(node.is_none().then(|| seed.clone()))).await {
+        loop {
+            let found = call.check_exists().for_path(&path).await?;
+            if found.is_some_and(|stat| !is_only_parent(&stat)) {
+                break;
+            }
+            match initialize(&call, &path, &seed).await {
                 Ok(_) => break,
+                // A client that may only read still follows the node.
+                Err(error) if found.is_some() && error.code() == Some(ErrorCode::NoAuth) => break,
                 Err(error) => match error.client_error() {
                     Some(doubt) if doubt.is_outcome_unknown() => call.back_off(doubt.clone()).await?,
                     _ => return Err(error),

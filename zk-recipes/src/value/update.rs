@@ -72,6 +72,18 @@ pub(crate) async fn update(
     }
 }
 
+/// Writes `data` if the node is missing or is only a parent, and returns whether it did.
+pub(super) async fn initialize(client: &Client, path: &str, data: &Bytes) -> crate::Result<bool> {
+    let client = client.as_one_call();
+    let has_value = |node: &NodeData| !container::is_only_parent(&node.stat);
+    // The node is read without a marker first, because a marker would make an empty value look like a parent.
+    if read_latest(&client, path).await?.as_ref().is_some_and(has_value) {
+        return Ok(false);
+    }
+    let first_value = |node: Option<&NodeData>| Ok((!node.is_some_and(has_value)).then(|| data.clone()));
+    Ok(!matches!(update(&client, "initialize", path, first_value).await?, Outcome::Declined))
+}
+
 /// Reads a node with every write that had finished before the call. Returns `None` if it is missing.
 pub(super) async fn read_latest(client: &Client, path: &str) -> Result<Option<NodeData>> {
     let mut pipeline = client.pipeline();
@@ -207,7 +219,7 @@ impl Update<'_> {
     async fn plan(&self, read: &Stat, data: &Bytes) -> Result<Plan> {
         let mut ops = Vec::from_iter(self.marker.as_ref().map(Marker::write));
         // A container that has never had a child is not deleted. Without a marker, this write gives it none.
-        if container::may_be_container(read) && read.cversion != 0 {
+        if container::is_only_parent(read) {
             if let Some(marker) = self.marker.as_ref().filter(|_| self.may_replace)
                 && let Some(ops) = container::replacement(&self.client, self.path, read, marker, data).await?
             {

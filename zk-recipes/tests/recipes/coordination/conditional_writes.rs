@@ -190,6 +190,30 @@ async fn a_value_stays_in_a_node_that_a_lock_made_as_a_container() {
 }
 
 #[tokio::test]
+async fn a_first_value_is_stored_in_a_node_that_a_lock_made_as_a_container() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    let mut guards = Vec::new();
+    for path in ["/invoices/lock", "/motd/lock", "/limit/lock"] {
+        guards.push(InterProcessMutex::new(&client, path).unwrap().acquire().await.unwrap());
+    }
+    let invoices = DistributedAtomicLong::new(&client, "/invoices").unwrap();
+    let was_first = [invoices.initialize(1000).await.unwrap(), invoices.initialize(5).await.unwrap()];
+    let motd = SharedValue::start(&client, "/motd", "hello").await.unwrap().get().ok();
+    let limit = SharedCount::start(&client, "/limit", 4).await.unwrap().get().ok();
+    assert_eq!((was_first, motd, limit), ([true, false], Some("hello".into()), Some(4)));
+    drop(guards);
+    await_sweep(&client).await;
+    assert_eq!(invoices.increment().await.unwrap().after, 1001);
+    assert_eq!(SharedCount::start(&client, "/limit", 9).await.unwrap().get().unwrap(), 4);
+
+    // An empty value, as Java stores one, is a value.
+    write(&client, PATH, b"").await;
+    assert_eq!(SharedValue::start(&client, PATH, "seed").await.unwrap().get().unwrap(), "");
+    assert!(!DistributedAtomicLong::new(&client, PATH).unwrap().initialize(5).await.unwrap());
+}
+
+#[tokio::test]
 async fn an_empty_node_without_children_becomes_persistent_and_keeps_its_acl() {
     let fixture = Fixture::start().await;
     let (client, proxy) = fixture.proxied_client().await;
