@@ -104,8 +104,11 @@ impl Backlog {
 
     /// Passes over an item until it changes. `mzxid` is that of its data, if it could be read.
     pub(super) fn set_aside(&mut self, name: &str, error: Error, mzxid: Option<i64>) {
-        let cause = error.clone();
-        warn_limited!(&self.client, "a queue keeps an item that this consumer cannot read", error = %cause);
+        let path = self.layout.item_path(name);
+        // A decoder's error can quote the item, which may be a secret.
+        let cause =
+            if mzxid.is_some() { "it cannot be decoded".to_owned() } else { error.kind().to_string() };
+        warn_limited!(&self.client, "a queue keeps an item that this consumer cannot read", ?path, %cause);
         self.set_aside.insert(name.to_owned(), SetAside { error, mzxid });
         self.review(name.to_owned());
     }

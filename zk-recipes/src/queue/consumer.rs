@@ -153,7 +153,8 @@ impl<T> QueueConsumer<T> {
     /// Returns an error, with the path and the cause, for each item that this consumer has tried but could not read
     /// or decode, and that is still in the queue.
     ///
-    /// Such items are also logged. The consumer tries one again when its data or its ACL changes.
+    /// Such items are also logged, without the decoder's error, which may quote them. The consumer tries one again
+    /// when its data or its ACL changes.
     pub fn undecodable(&self) -> Vec<Error> {
         self.backlog.lock().set_aside_errors().into_iter().map(Error::from).collect()
     }

@@ -105,6 +105,20 @@ async fn a_bad_layer_is_logged_once_under_its_own_path() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_queue_item_that_cannot_be_decoded_is_logged_without_its_content() {
+    let fixture = Fixture::in_memory().await;
+    let queue = zk_recipes::DistributedQueue::new(&fixture.client().await, "/jobs").unwrap();
+    queue.put("hunter2").await.unwrap();
+    let log = Log::start();
+    let quote = |item: &zk_client::Bytes| Err::<(), _>(format!("unexpected {item:?}"));
+    let mut consumer = queue.consumer_with(quote).await.unwrap();
+    assert!(consumer.try_take().await.unwrap().is_none());
+    assert!(consumer.undecodable()[0].to_string().contains("hunter2"));
+    let lines = log.take().concat();
+    assert!(lines.contains("/jobs/queue-0000000000") && !lines.contains("hunter2"), "{lines}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_outage_is_logged_once_and_closing_is_not() {
     let fixture = Fixture::in_memory().await;
     let (client, proxy) = fixture.proxied_client().await;
