@@ -13,6 +13,7 @@ use crate::cache::{Cache, CacheEvent, CachedNode};
 use crate::error::Result;
 use crate::node::PersistentNode;
 use crate::steps::{checked_child, checked_path};
+use crate::value::is_helper_name;
 
 /// A change among the members of a group, or the instances of a service.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -36,6 +37,7 @@ pub(crate) fn events<T: Send + 'static>(
     view: impl Fn(Arc<CachedNode>) -> Option<T> + Send + 'static,
 ) -> BoxStream<'static, GroupEvent<T>> {
     let root = cache.root().to_owned();
+    let view = move |node: Arc<CachedNode>| if is_helper_name(node.name()) { None } else { view(node) };
     let translate = move |event: CacheEvent| match event {
         _ if event.path() == Some(&root) => None,
         CacheEvent::Created(node) => view(node).map(GroupEvent::Joined),
@@ -75,7 +77,7 @@ pub struct GroupMember {
 impl GroupMember {
     /// Joins the group at `path`, and loads its members. If another session has this id, it waits as
     /// [`PersistentNodeBuilder::start`](crate::PersistentNodeBuilder::start) does. Fails if the id has a slash in
-    /// it, or if the node cannot be created or the group cannot be read.
+    /// it, or if the node cannot be created or the group cannot be read. The id `_keep` is reserved, and is not listed.
     ///
     /// # Cancel safety
     /// Dropping the future leaves the group.
@@ -94,7 +96,9 @@ impl GroupMember {
     /// The members as the others see them, sorted by id. This one is missing while its node is.
     #[doc(alias = "getCurrentMembers")]
     pub fn members(&self) -> Vec<Arc<CachedNode>> {
-        self.cache.children(self.cache.root())
+        let mut members = self.cache.children(self.cache.root());
+        members.retain(|node| !is_helper_name(node.name()));
+        members
     }
 
     /// The members that are there now, and then each change. The stream ends with the membership.

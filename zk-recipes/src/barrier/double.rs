@@ -165,7 +165,7 @@ impl DistributedDoubleBarrier {
         replies.take(created).map(drop)
     }
 
-    /// Waits until the directory has enough children, or is gone.
+    /// Waits until the directory has enough members, or is gone.
     ///
     /// The last member to arrive opens the barrier, unless it is a Java member that saw a left-over `ready` just
     /// before its removal: that one enters without counting. So the member that removed `ready` counts for it.
@@ -175,7 +175,8 @@ impl DistributedDoubleBarrier {
         let mut delay = FIRST_RECOUNT_DELAY;
         loop {
             let (children, watch) = list_or_watch(client, &self.round.path).await?;
-            if children.is_none_or(|children| children.names.len() >= self.size) {
+            let Some(children) = children else { return Ok(()) };
+            if members_of(Ok(children.names))?.len() >= self.size {
                 return Ok(());
             }
             watch.await;

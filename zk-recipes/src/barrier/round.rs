@@ -10,6 +10,7 @@ use std::collections::BTreeSet;
 use zk_client::{Client, ErrorCode, ErrorKind, Op, Result, Stat, ZkPath, path};
 
 use crate::steps::{patient, tolerate};
+use crate::value::is_helper_name;
 
 const READY: &str = "ready";
 
@@ -35,7 +36,7 @@ pub(super) fn is_admitted(member: &Stat, ready: &Stat) -> bool {
 /// Returns the members among a directory's children. A missing directory has none.
 pub(super) fn members_of(children: Result<Vec<String>>) -> Result<BTreeSet<String>> {
     let children = tolerate(children, ErrorCode::NoNode)?.unwrap_or_default();
-    Ok(children.into_iter().filter(|name| name != READY).collect())
+    Ok(children.into_iter().filter(|name| name != READY && !is_helper_name(name)).collect())
 }
 
 impl Round {

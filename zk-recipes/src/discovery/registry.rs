@@ -10,6 +10,7 @@ use super::provider::ServiceProviderBuilder;
 use crate::error::Result;
 use crate::node::PersistentNode;
 use crate::steps::{checked_child, checked_path, tolerate};
+use crate::value::is_helper_name;
 
 /// A registry of services, which Java Curator can share.
 ///
@@ -149,6 +150,7 @@ impl ServiceDiscovery {
 async fn sorted_children(client: &Client, path: &str) -> Result<Vec<String>> {
     let mut names =
         tolerate(client.get_children().for_path(path).await, ErrorCode::NoNode)?.unwrap_or_default();
+    names.retain(|name| !is_helper_name(name));
     names.sort_unstable();
     Ok(names)
 }

@@ -214,6 +214,35 @@ async fn a_first_value_is_stored_in_a_node_that_a_lock_made_as_a_container() {
 }
 
 #[tokio::test]
+async fn the_child_that_keeps_a_value_is_no_member_and_no_service() {
+    use futures::StreamExt;
+    use zk_recipes::{DistributedDoubleBarrier, GroupEvent, GroupMember};
+
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    let member = GroupMember::join(&client, PATH, "a", "").await.unwrap();
+    ConfigWriter::<i32>::new(&client, PATH, Text).unwrap().overwrite(&7).await.unwrap();
+    member.leave().await.unwrap();
+    assert!(stat(&client, "/value/_keep").await.is_some());
+
+    let member = GroupMember::join(&client, PATH, "b", "").await.unwrap();
+    let members = member.members().len();
+    let first_event = member.subscribe().next().await;
+    let is_first = matches!(first_event, Some(GroupEvent::Joined(node)) if node.name() == "b");
+    member.leave().await.unwrap();
+    let pair = DistributedDoubleBarrier::new(&client, PATH, 2).unwrap();
+    let has_entered_alone = pair.enter_timeout(A_MOMENT * 5).await.unwrap().is_some();
+    assert_eq!((members, is_first, has_entered_alone), (1, true, false));
+    let work = async || pair.enter().await?.leave().await;
+    soon(futures::future::try_join(work(), work())).await.unwrap();
+    #[cfg(feature = "discovery")]
+    {
+        let discovery = zk_recipes::ServiceDiscovery::new(&client, PATH).unwrap();
+        assert_eq!(discovery.query_for_names().await.unwrap(), [""; 0]);
+    }
+}
+
+#[tokio::test]
 async fn an_empty_node_without_children_becomes_persistent_and_keeps_its_acl() {
     let fixture = Fixture::start().await;
     let (client, proxy) = fixture.proxied_client().await;
