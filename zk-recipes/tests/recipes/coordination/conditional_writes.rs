@@ -77,6 +77,14 @@ async fn replace(client: &Client, data: Vec<u8>, acl: Acl) {
     client.create().with_acl([acl]).for_path(PATH, data).await.unwrap();
 }
 
+async fn make_containers_by_locking(client: &Client) -> Vec<zk_recipes::LockGuard> {
+    let mut guards = Vec::new();
+    for path in ["/invoices/lock", "/motd/lock", "/limit/lock"] {
+        guards.push(InterProcessMutex::new(client, path).unwrap().acquire().await.unwrap());
+    }
+    guards
+}
+
 /// Waits until the server has swept the containers that are empty now, and their parents.
 async fn await_sweep(client: &Client) {
     client.create().creating_parent_containers_if_needed().for_path("/swept/a/b/c", "").await.unwrap();
@@ -173,10 +181,7 @@ async fn a_config_write_whose_reply_is_lost_returns_its_own_stat() {
 async fn a_value_stays_in_a_node_that_a_lock_made_as_a_container() {
     let fixture = Fixture::start().await;
     let client = fixture.client().await;
-    let mut guards = Vec::new();
-    for path in ["/invoices/lock", "/motd/lock", "/limit/lock"] {
-        guards.push(InterProcessMutex::new(&client, path).unwrap().acquire().await.unwrap());
-    }
+    let guards = make_containers_by_locking(&client).await;
     let invoices = DistributedAtomicLong::new(&client, "/invoices").unwrap();
     assert_eq!(invoices.increment().await.unwrap().after, 1);
     SharedValue::start(&client, "/motd", "").await.unwrap().set("hello").await.unwrap();
@@ -193,10 +198,7 @@ async fn a_value_stays_in_a_node_that_a_lock_made_as_a_container() {
 async fn a_first_value_is_stored_in_a_node_that_a_lock_made_as_a_container() {
     let fixture = Fixture::start().await;
     let client = fixture.client().await;
-    let mut guards = Vec::new();
-    for path in ["/invoices/lock", "/motd/lock", "/limit/lock"] {
-        guards.push(InterProcessMutex::new(&client, path).unwrap().acquire().await.unwrap());
-    }
+    let guards = make_containers_by_locking(&client).await;
     let invoices = DistributedAtomicLong::new(&client, "/invoices").unwrap();
     let was_first = [invoices.initialize(1000).await.unwrap(), invoices.initialize(5).await.unwrap()];
     let motd = SharedValue::start(&client, "/motd", "hello").await.unwrap().get().ok();
