@@ -7,8 +7,8 @@ use zk_client::{Client, ErrorCode, ErrorKind, NodeData, RecipeExt, SessionId, pa
 use super::acquire::{Layout, Part};
 use super::handle::Lock;
 use super::queue::{
-    Directory, LEASE_MARKER, Role, SequenceNode, lease_limit, leases_wanted, revoke_request,
-    split_revoke_request, split_sequence,
+    Directory, LEASE_MARKER, Role, SequenceNode, is_removal_marker, lease_limit, leases_wanted,
+    revoke_request, split_revoke_request, split_sequence,
 };
 use crate::error::Result;
 use crate::steps::{failure, tolerate};
@@ -149,8 +149,9 @@ async fn read_queue(client: &Client, directory: &Directory) -> Result<Vec<Partic
 
 /// If there are too many leases, the newest are those of the waiter at the gate, which is listed once, as a waiter.
 async fn read_semaphore(client: &Client, layout: &Layout, is_shared: bool) -> Result<Vec<Participant>> {
+    let number_of = |name: &str| split_sequence(name).map(|(_, number)| number);
     let leases =
-        read_children(client, &layout.leases, |name| Some(split_sequence(name).map(|(_, number)| number)));
+        read_children(client, &layout.leases, |name| (!is_removal_marker(name)).then(|| number_of(name)));
     let limit = async { Ok(layout.read_limit(client, false).await?.0) };
     let (mut leases, waiters, limit) = futures::try_join!(leases, read_queue(client, &layout.gate), limit)?;
     if !waiters.is_empty() && leases.len() > limit {

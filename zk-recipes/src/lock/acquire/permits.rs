@@ -19,8 +19,8 @@ use super::background::in_background;
 use super::place::{Arrival, contenders, waiter_slot};
 use super::round::{Retry, Round, Step, WaitMode};
 use crate::lock::queue::{
-    Contender, Directory, Enqueue, Listing, LocalQueue, Role, SequenceNode, enqueue, lease_limit,
-    lease_marker, leases_wanted, with_lease_count,
+    Contender, Directory, Enqueue, Listing, LocalQueue, Role, SequenceNode, enqueue, is_removal_marker,
+    lease_limit, lease_marker, leases_wanted, with_lease_count,
 };
 use crate::steps::{failure, is_refusal, list_or_watch, tolerate};
 
@@ -137,7 +137,7 @@ impl Layout {
     /// The leases that count against the limit.
     fn present<'a>(&self, snapshot: &'a PermitSnapshot) -> BTreeSet<&'a str> {
         let names = snapshot.listing.names.iter().flatten().map(String::as_str);
-        names.filter(|name| !self.leases.has_departed(name)).collect()
+        names.filter(|name| !self.leases.has_departed(name) && !is_removal_marker(name)).collect()
     }
 
     fn admits(&self, candidates: &Candidates) -> Step<bool> {

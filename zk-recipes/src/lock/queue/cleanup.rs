@@ -4,6 +4,10 @@
 //! without bound. A client therefore removes the containers that it created itself. It does so after a second of
 //! disuse, and never as part of a release: a busy lock must not slow down, and Curator creates a missing parent
 //! only once for each attempt. Whatever is left here is still swept by the server.
+//!
+//! A delete cannot name a `czxid`, and could hit a node that has replaced the directory since it was read. So the
+//! client creates an ephemeral child, the marker, then reads the directory, and then deletes both in one transaction.
+//! The directory cannot be replaced while it has the marker, and the transaction fails once the marker is gone.
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, VecDeque};
@@ -13,9 +17,10 @@ use std::time::Duration;
 use futures::StreamExt;
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use zk_client::{Client, ErrorCode, Op, RecipeExt, Result, RetryPolicy};
+use zk_client::{Client, CreateMode, ErrorCode, Op, RecipeExt, Result, RetryPolicy, Stat, path};
 
 use super::directory::Directory;
+use super::names::REMOVAL_MARKER;
 use super::planner::DISUSE;
 use crate::steps::{patient, tolerate};
 
@@ -25,7 +30,7 @@ const MAX_ATTEMPTS: u8 = 4;
 /// How many locks' directories are removed side by side, and so can share requests.
 const CONCURRENT_REMOVALS: usize = 1024;
 
-/// A delete rests on the read before it, so it must not wait out an outage.
+/// A removal is not worth waiting out an outage for, since the server sweeps what is left.
 const CALL_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A container that this client created for a lock.
@@ -36,6 +41,13 @@ struct CreatedDirectory {
     path: String,
     czxid: i64,
     attempts: u8,
+}
+
+impl CreatedDirectory {
+    /// Whether `stat` is that of this container, with the data and the ACL that it was created with.
+    fn is_unchanged(&self, stat: &Stat) -> bool {
+        stat.czxid == self.czxid && stat.version == 0 && stat.aversion == 0
+    }
 }
 
 /// What a client knows about a lock that it uses, or has used within the last second or two.
@@ -173,16 +185,8 @@ async fn run(client: Client, locks: SharedUsedLocks) {
             return;
         }
         let unused = locks.lock().take_unused(client.now());
-        if unused.is_empty() {
-            continue;
-        }
-        // A server that lags could show our container where somebody has since put a node of their own.
-        if client.sync().for_path("/").await.is_ok() {
-            let removals = futures::stream::iter(unused);
-            removals
-                .for_each_concurrent(CONCURRENT_REMOVALS, |(path, created)| remove_all(path, created))
-                .await;
-        }
+        let removals = futures::stream::iter(unused);
+        removals.for_each_concurrent(CONCURRENT_REMOVALS, |(path, created)| remove_all(path, created)).await;
     }
 }
 
@@ -206,15 +210,41 @@ async fn remove_all(lock_path: Arc<str>, mut created: Vec<CreatedDirectory>) {
 async fn remove(directory: &CreatedDirectory) -> Result<bool> {
     let client =
         directory.client.for_background().with_retry_policy(RetryPolicy::none()).with_timeout(CALL_TIMEOUT);
+    // This read keeps markers out of directories that are busy or not ours, and spares shared transactions a failure.
     let Some(node) = tolerate(client.get_data().for_path(&directory.path).await, ErrorCode::NoNode)? else {
         return Ok(true);
     };
-    if node.stat.czxid != directory.czxid || node.stat.version != 0 || node.stat.aversion != 0 {
+    if !directory.is_unchanged(&node.stat) {
         return Ok(true);
     }
     if node.stat.num_children > 0 {
         return Ok(false);
     }
-    client.transaction().op(Op::delete(&directory.path).with_version(0)).batched().commit().await?;
+
+    // Dropping the marker deletes it, on every way out but the last.
+    let mut marker = client.protected_node(path::child(&directory.path, REMOVAL_MARKER))?;
+    let marker_path = marker.path().to_owned();
+    let mut pipeline = client.pipeline().batched();
+    let create = pipeline.write_with_zxid(Op::create(&marker_path, "").with_mode(CreateMode::Ephemeral));
+    // The read follows a write of this session, so even a server that lags shows the marker's parent.
+    let read = pipeline.read(client.get_data(), &directory.path);
+    let mut replies = pipeline.send().await?;
+    if let Err(error) = replies.take(create) {
+        if !error.is_outcome_unknown() {
+            marker.forget();
+        }
+        return Err(error);
+    }
+    marker.confirm(&marker_path);
+    let stat = replies.take(read)?.stat;
+    if !directory.is_unchanged(&stat) {
+        return Ok(true);
+    }
+    if stat.num_children > 1 {
+        return Ok(false);
+    }
+    let deletes = [Op::delete(&marker_path), Op::delete(&directory.path).with_version(0)];
+    client.transaction().ops(deletes).batched().commit().await?;
+    marker.forget();
     Ok(true)
 }

@@ -42,7 +42,7 @@ pub(super) use enqueue::{Enqueue, Listing, enqueue};
 pub(super) use local_queue::LocalQueue;
 pub(crate) use names::Role;
 pub(super) use names::{
-    LEASE_MARKER, SequenceNode, lease_limit, lease_marker, leases_wanted, revoke_request,
+    LEASE_MARKER, SequenceNode, is_removal_marker, lease_limit, lease_marker, leases_wanted, revoke_request,
     split_revoke_request, split_sequence, with_lease_count,
 };
 pub(super) use node_state::{GrantState, NodeState};

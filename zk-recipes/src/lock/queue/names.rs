@@ -11,6 +11,9 @@ const REVOKE: &str = "__REVOKE__";
 /// What Curator puts right before the sequence number of a semaphore's lease.
 pub(crate) const LEASE_MARKER: &str = "lease-";
 
+/// The end of the name of the child that a client creates in an unused directory while it removes that directory.
+pub(super) const REMOVAL_MARKER: &str = "removing";
+
 /// Followed by a semaphore's fixed limit. Tags go before the marker, where Curator ignores them.
 const LIMIT_TAG: &str = "max";
 
@@ -109,6 +112,11 @@ impl SequenceNode {
     pub(super) fn is_placeholder(&self) -> bool {
         self.name.is_empty()
     }
+}
+
+/// Whether this child only shows that its directory is being removed. It is no lease, even among a semaphore's.
+pub(crate) fn is_removal_marker(name: &str) -> bool {
+    name.starts_with("_c_") && name.ends_with(REMOVAL_MARKER)
 }
 
 /// Puts the number of leases that a semaphore's caller wants before `marker`, unless it is one.

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use futures::future::try_join_all;
-use testkit::{Fixture, Match, Setting, eventually};
+use testkit::{Fixture, Match, Setting, eventually, soon};
 use tokio::time::sleep;
 use zk_client::{Acl, Client, CreateMode, Perms};
 use zk_recipes::{InterProcessMutex, InterProcessSemaphore};
 
 use super::java::Java;
-use super::{KINDS, PATH, live_tasks, mutex, take};
+use super::{KINDS, Kind, PATH, live_tasks, mutex, take};
 
 const NO_SWEEPS: [Setting; 1] = [Setting::SweepInterval(Duration::from_secs(3600))];
 
@@ -98,6 +98,42 @@ async fn only_a_directory_that_is_still_as_the_client_created_it_is_removed() {
     client.close().await;
     for path in spared {
         assert!(exists(&operator, path).await, "{path}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_replaces_the_directory_during_its_removal_is_spared() {
+    for step in [Match::delete(), Match::write()] {
+        let fixture = Fixture::in_memory_with(1, &NO_SWEEPS).await;
+        let (client, proxy) = fixture.proxied_client().await;
+        let rival = fixture.client().await;
+        take(&mutex(&client)).await.release().await.unwrap();
+        let held = proxy.hold_request(step.under(fixture.server_path(PATH)));
+        soon(held.fired()).await;
+        rival.delete().deleting_children_if_needed().for_path(PATH).await.unwrap();
+        rival.create().for_path(PATH, "precious").await.unwrap();
+        held.release();
+        sleep(SETTLED).await;
+        assert_eq!(rival.get_data().for_path(PATH).await.unwrap().data, "precious");
+        fixture.assert_no_leaks().await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_removal_that_stalls_is_in_nobodys_way() {
+    for (kind, directory) in [(Kind::Mutex, "/locks/a"), (Kind::SemaphoreMutex, "/locks/a/leases")] {
+        let fixture = Fixture::in_memory_with(1, &NO_SWEEPS).await;
+        let (client, proxy) = fixture.proxied_client().await;
+        take(&kind.lock(&client)).await.release().await.unwrap();
+        let held = proxy.hold_request(Match::delete().path(fixture.server_path(directory)));
+        soon(held.fired()).await;
+        let rival = kind.lock(&fixture.client().await);
+        assert_eq!(rival.participants().await.unwrap(), [], "{kind:?}");
+        let guard = rival.try_acquire().await.unwrap().expect("the lock is free");
+        held.release();
+        sleep(SETTLED).await;
+        guard.release().await.unwrap();
+        fixture.assert_no_leaks().await;
     }
 }
 
