@@ -1,5 +1,6 @@
 //! Nodes with a unique name, which can be found after a lost reply and removed after a lost caller.
 
+use std::fmt::Debug;
 use std::sync::Arc;
 
 use zk_proto::{ANY_VERSION, ErrorCode, Request, Response, path};
@@ -39,7 +40,11 @@ pub struct ProtectedNode {
     client: Client,
     path: ServerPath,
     state: State,
+    kept: Option<Kept>,
 }
+
+/// A value that is dropped when the node's delete has ended.
+type Kept = Box<dyn Debug + Send + Sync>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum State {
@@ -56,7 +61,8 @@ impl ProtectedNode {
         let (parent, name) = path::split(path);
         let path =
             scope.resolve("create", &path::child(parent, &format!("_c_{}-{name}", client.unique_id())))?;
-        Ok(Self { client: client.derive(|view| view.closer = None), path, state: State::Unconfirmed })
+        let client = client.derive(|view| view.closer = None);
+        Ok(Self { client, path, state: State::Unconfirmed, kept: None })
     }
 
     /// The path to create; once the node is confirmed, its path.
@@ -110,6 +116,13 @@ impl ProtectedNode {
         }
     }
 
+    /// Keeps `value` until the node's delete has succeeded or failed for good, and then drops it. That tells a recipe
+    /// when the delete has ended, without a task that waits for it. Dropping `value` must not block.
+    #[doc(hidden)]
+    pub fn keep_until_deleted(&mut self, value: impl Debug + Send + Sync + 'static) {
+        self.kept = Some(Box::new(value));
+    }
+
     /// Lets go of the node without deleting it: it is to stay, or is known not to exist.
     pub fn forget(mut self) {
         self.state = State::Disarmed;
@@ -128,7 +141,8 @@ impl ProtectedNode {
     fn start_removal(&mut self) -> PendingDelete {
         let confirmed = std::mem::replace(&mut self.state, State::Disarmed) == State::Confirmed;
         let first_try = confirmed.then(|| send_now(self.client.core(), vec![delete(&self.path)])).flatten();
-        submit(&self.client, self.path.clone(), Task::Protected(Removal { confirmed, first_try }))
+        let removal = Removal { confirmed, first_try, _kept: self.kept.take() };
+        submit(&self.client, self.path.clone(), Task::Protected(removal))
     }
 }
 
@@ -178,6 +192,7 @@ async fn search(call: &mut Call<'_>, prefix: &str, listing: Listing) -> Result<V
 pub(super) struct Removal {
     confirmed: bool,
     first_try: Option<PendingReplies>,
+    _kept: Option<Kept>,
 }
 
 impl Removal {
