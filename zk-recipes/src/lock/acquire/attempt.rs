@@ -8,7 +8,7 @@ use zk_client::{Error, ErrorKind, RecipeExt, Result, SessionLease};
 use super::grant::Hold;
 use super::part::Part;
 use super::round::{Retry, Round, Step, WaitMode};
-use crate::lock::queue::{Contender, Directory};
+use crate::lock::queue::{Contender, Directory, EarlierDeletes};
 use crate::steps::{failure, patient};
 use crate::telemetry::LockKind;
 
@@ -30,12 +30,22 @@ async fn retry(home: &Directory, parts: &[Part], mode: WaitMode, kind: LockKind)
     let bounded = home.client.as_one_call();
     let has_waited = AtomicBool::new(mode == WaitMode::Forever);
     let mode = if mode == WaitMode::Forever { WaitMode::Wait } else { mode };
+    let mut earlier_deletes = Vec::new();
+    if mode == WaitMode::Try {
+        earlier_deletes.extend(parts.iter().map(|part| part.home().unfinished_deletes()));
+    }
     loop {
         let connecting = if has_waited.load(Ordering::Relaxed) { patient(&bounded) } else { bounded.clone() };
         let session = connecting.wait_connected().await?;
         let round = Round { session, mode, bounded: bounded.clone(), has_waited: &has_waited };
         match take_all(parts, &round, kind).await {
             Ok(hold) => return Ok(Some(hold)),
+            // What was in the way may be a node that this client had given up before the call. So it tries once more.
+            Err(Retry::Busy) if earlier_deletes.iter().any(EarlierDeletes::may_have_blocked) => {
+                for deletes in std::mem::take(&mut earlier_deletes) {
+                    bounded.wait_for("acquire", &home.path, deletes.ended()).await?;
+                }
+            }
             Err(Retry::Busy) => return Ok(None),
             Err(Retry::Failed(error)) => return Err(error),
             Err(Retry::NodeLost) if has_waited.load(Ordering::Relaxed) => {}

@@ -175,12 +175,14 @@ impl Contender {
     /// Gives the node up. The order matters: the guard ends first, then the delete is queued, and only then may this
     /// client's next waiter go on.
     fn leave<T>(&mut self, delete: impl FnOnce(ProtectedNode) -> T) -> Option<T> {
-        let node = self.node.take()?;
+        let mut node = self.node.take()?;
         let blocks_until_deleted = self.state.leave();
         let name = path::split(node.path()).1.to_owned();
+        let Directory { departures, lock_path, .. } = &*self.directory;
+        node.keep_until_deleted(departures.begin_delete(lock_path, blocks_until_deleted));
         let deleted = delete(node);
         if !blocks_until_deleted {
-            self.directory.departures.record(&name);
+            departures.record(&name);
         }
         if let Some(Membership { node, watcher, .. }) = self.membership.take() {
             let _ = watcher.send(Message::Leave { node, blocks_until_deleted });

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicUsize;
 
 use zk_client::{Client, RecipeExt, Result, path};
 
-use super::departures::Departures;
+use super::departures::{Departures, EarlierDeletes};
 
 /// Equal for all handles of one client on one directory, whatever their namespaces.
 pub(crate) type DirectoryId = (usize, Arc<str>);
@@ -62,5 +62,10 @@ impl Directory {
     /// Whether this is a node that this client has given up, and whose delete may still be on its way.
     pub(crate) fn has_departed(&self, name: &str) -> bool {
         self.departures.contains(name)
+    }
+
+    /// This client's deletes that are unfinished now, in all of the lock's directories.
+    pub(crate) fn unfinished_deletes(&self) -> EarlierDeletes {
+        self.departures.unfinished_deletes(&self.lock_path)
     }
 }

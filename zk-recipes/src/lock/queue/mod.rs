@@ -37,6 +37,7 @@ mod waiter_slots;
 mod watcher;
 
 pub(super) use contender::Contender;
+pub(super) use departures::EarlierDeletes;
 pub(super) use directory::{Directory, DirectoryId};
 pub(super) use enqueue::{Enqueue, Listing, enqueue};
 pub(super) use local_queue::LocalQueue;

@@ -14,6 +14,7 @@ mod multi;
 mod mutex;
 mod read_write;
 mod reentry;
+mod rollback;
 mod semaphore;
 mod stress;
 
