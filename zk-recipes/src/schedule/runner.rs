@@ -102,8 +102,9 @@ impl Holder<'_> {
 
         let started = self.record(due, Some(RunState::Started));
         let Some(version) = self.write(&started, version).await? else { return Ok(true) };
-        if !self.runner.may_start() {
-            // The claim took too long. Taking it back lets the next holder run this due time.
+        // An interrupted run is repeated however late it is.
+        if !self.runner.may_start() || (!was_interrupted && self.is_too_late(due, self.now())) {
+            // The claim took too long. Taking it back lets the next step, ours or the next holder's, run or skip it.
             self.write(&last, version).await?;
             return Ok(true);
         }
@@ -149,8 +150,7 @@ impl Holder<'_> {
                 continue;
             }
             let due = if *missed == MissedRuns::RunAll { next } else { due_times.latest(next, now) };
-            let lateness = Duration::from_millis(now - due);
-            let is_too_late = matches!(missed, MissedRuns::SkipIfLaterThan(limit) if lateness > *limit);
+            let is_too_late = self.is_too_late(due, now);
             if is_too_late || due > next {
                 telemetry::job_run(JobOutcome::Missed);
                 let path = path.clone();
@@ -162,6 +162,12 @@ impl Holder<'_> {
             next = due_times.next_after(due)?;
         }
         Some(next)
+    }
+
+    /// Whether the job's policy skips the run for `due` if it would start at `now`.
+    fn is_too_late(&self, due: Millis, now: Millis) -> bool {
+        let lateness = Duration::from_millis(now.saturating_sub(due));
+        matches!(self.job.missed, MissedRuns::SkipIfLaterThan(limit) if lateness > limit)
     }
 
     /// Replaces this `version` of the record, and returns the new version. `None` means that it must be read

@@ -173,6 +173,22 @@ async fn a_claim_that_outlasts_the_lease_is_taken_back_and_the_run_is_not_lost()
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_run_that_its_claim_made_too_late_is_skipped() {
+    let fixture = Fixture::in_memory().await;
+    let mut replicas = Replicas::new();
+    let (client, proxy) = fixture.proxied_client().await;
+    let job = replicas.job(&client).on_missed(MissedRuns::SkipIfLaterThan(Duration::from_secs(1)));
+    replicas.spawn(job.clone(), "a", Duration::ZERO).await;
+    let claim = proxy.hold_reply(Match::set_data().path_contains("last-run"));
+    assert_eq!(replicas.until(62).await, []);
+    assert!(claim.has_fired());
+    claim.release();
+    assert_eq!(replicas.until(110).await, []);
+    assert_eq!(job.last_run().await.unwrap(), None);
+    assert_eq!(replicas.until(130).await, [(2, "a")]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_successor_with_a_slower_clock_repeats_nothing() {
     let fixture = Fixture::in_memory().await;
     let mut replicas = Replicas::new();
