@@ -22,6 +22,7 @@ mod observer;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 pub use observer::LeaderStream;
 use zk_client::Client;
 
@@ -115,6 +116,29 @@ impl Election {
         R: Send + 'static,
     {
         self.lock.with_lock_blocking(task)
+    }
+
+    /// [`lead_spawned`](Self::lead_spawned) for a task that returns a `Result`; see [`Lock::try_with_lock_spawned`].
+    /// Unlike [`try_lead`](Self::try_lead), it waits to be the leader.
+    pub fn try_lead_spawned<T, F, R, E>(&self, task: T) -> BoxFuture<'static, Result<R, E>>
+    where
+        T: FnOnce(Lease) -> F + Send + 'static,
+        F: Future<Output = Result<R, E>> + Send + 'static,
+        R: Send + 'static,
+        E: From<Error> + Send + 'static,
+    {
+        self.lock.try_with_lock_spawned(task)
+    }
+
+    /// [`lead_blocking`](Self::lead_blocking) for a task that returns a `Result`; see
+    /// [`Lock::try_with_lock_blocking`]. Unlike [`try_lead`](Self::try_lead), it waits to be the leader.
+    pub fn try_lead_blocking<T, R, E>(&self, task: T) -> BoxFuture<'static, Result<R, E>>
+    where
+        T: FnOnce(Lease) -> Result<R, E> + Send + 'static,
+        R: Send + 'static,
+        E: From<Error> + Send + 'static,
+    {
+        self.lock.try_with_lock_blocking(task)
     }
 
     /// Runs `task` whenever this candidate leads, until it returns `Break`. After `Continue` it resigns and

@@ -198,5 +198,9 @@ async fn every_lock_and_leadership_has_both_forms() {
     let latch = LeaderLatch::new(&client, "/election", "one").unwrap();
     assert!(latch.lead_spawned(|lease| async move { lease.is_held() }).await.unwrap());
     assert!(latch.lead_blocking(|lease| lease.is_held()).await.unwrap());
+    type Failure = Box<dyn std::error::Error + Send + Sync>;
+    assert!(latch.try_lead_spawned(|lease| async move { Ok::<_, Failure>(lease.is_held()) }).await.unwrap());
+    let failed = latch.try_lead_blocking(|_| Err::<(), Failure>("from the task".into())).await;
+    assert_eq!(failed.unwrap_err().to_string(), "from the task");
     fixture.assert_no_leaks().await;
 }
