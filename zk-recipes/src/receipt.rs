@@ -7,6 +7,14 @@ use zk_client::{Client, CreateMode, ErrorCode, ErrorKind, Op, RecipeExt, Result,
 
 use crate::steps::{create_and_delete, is_helper_refused, is_refusal, without_doubt};
 
+/// What a receipt's name has after its protection prefix.
+const LABEL: &str = "-receipt";
+
+/// Whether this is the name of a receipt.
+pub(crate) fn is_receipt_name(name: &str) -> bool {
+    name.starts_with("_c_") && name.ends_with(LABEL)
+}
+
 /// Applies `ops` once, or fails. The receipt goes into `directory`, and is deleted again in the background.
 ///
 /// Where the receipt is refused, or could not be deleted again, the operations are sent without it. The outcome of
@@ -16,7 +24,7 @@ pub(crate) async fn commit_once(client: &Client, directory: &str, ops: &[Op]) ->
     let transaction = || client.transaction().ops(ops.iter().cloned());
     loop {
         let session = client.wait_connected().await?;
-        let mut receipt = client.protected_node(path::child(directory, "receipt"))?;
+        let mut receipt = client.protected_node(path::child(directory, LABEL.trim_start_matches('-')))?;
         let name = receipt.path().to_owned();
         receipt.confirm(&name);
         let create = Op::create(&name, "").with_mode(CreateMode::Ephemeral);

@@ -140,7 +140,7 @@ impl<O> Queue<O> {
     }
 
     /// Returns how many nodes the queue has, including those that are being worked on or are not yet due. A lock
-    /// directory inside the queue is not counted.
+    /// directory inside the queue is not counted, nor is the child `_keep` of a value at the same path.
     ///
     /// # Errors
     /// Fails if the directory may not be read, or if an outage outlasts the client's deadline or retries.

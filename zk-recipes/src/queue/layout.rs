@@ -2,10 +2,11 @@
 
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
-use zk_client::{Bytes, Client, CreateMode, ErrorCode, Op, RecipeExt, Result, ZkPath, path};
+use zk_client::{Bytes, Client, CreateMode, ErrorCode, Op, RecipeExt, Result, Stat, ZkPath, path};
 
 use super::format;
 use crate::steps::{ensure_node, is_refusal};
+use crate::value::KEEP;
 
 /// The kind of queue, which decides how its items are named and ordered.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -88,7 +89,8 @@ impl Layout {
         ensure_node(client, &self.locks, Bytes::new()).await
     }
 
-    /// Counts the children of the queue's directory, apart from the one that holds the locks.
+    /// Counts the children of the queue's directory, apart from the one that holds the locks and the one that
+    /// keeps a value.
     pub(super) async fn count(&self, client: &Client) -> Result<usize> {
         let mut pipeline = client.pipeline();
         // The lock directory is read first. It is never deleted, so if it is there the count includes it.
@@ -96,13 +98,16 @@ impl Layout {
             self.child_with_locks().map(|name| pipeline.read(client.check_exists(), self.item_path(name)));
         let directory = pipeline.read(client.check_exists(), &self.items);
         let mut replies = pipeline.send().await?;
-        let children = replies.take(directory)?.map_or(0, |stat| stat.num_children);
-        let has_locks_inside = match locks.map(|locks| replies.take(locks)) {
-            Some(Err(error)) if is_refusal(&error, ErrorCode::NoAuth) => true,
-            Some(stat) => stat?.is_some(),
-            None => false,
-        };
-        Ok(usize::try_from(children - i32::from(has_locks_inside)).unwrap_or(0))
+        let Some(directory) = replies.take(directory)? else { return Ok(0) };
+        let mut items = directory.num_children;
+        if let Some(locks) = locks {
+            items -= i32::from(is_there(replies.take(locks))?);
+        }
+        // The keeping child is created together with a write to the directory, so most queues need no second read.
+        if directory.version != 0 && items > 0 {
+            items -= i32::from(is_there(client.check_exists().for_path(self.item_path(KEEP)).await)?);
+        }
+        Ok(usize::try_from(items).unwrap_or(0))
     }
 
     /// Returns the wall clock in whole milliseconds. Where a test has paused tokio's clock, it moves with that.
@@ -112,5 +117,13 @@ impl Layout {
         let wall = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         let now = wall.saturating_add(ours.duration_since(real)).saturating_sub(real.duration_since(ours));
         u64::try_from(now.as_millis()).unwrap_or(u64::MAX)
+    }
+}
+
+/// Whether the answer to `exists` shows a node. A node that may not be read is there too.
+fn is_there(answer: Result<Option<Stat>>) -> Result<bool> {
+    match answer {
+        Err(error) if is_refusal(&error, ErrorCode::NoAuth) => Ok(true),
+        answer => Ok(answer?.is_some()),
     }
 }

@@ -8,10 +8,11 @@
 use zk_client::{Acl, Bytes, Client, CreateMode, Error, ErrorKind, Op, Result, Stat, path};
 
 use super::marker::{self, Marker};
+use crate::receipt::is_receipt_name;
 use crate::steps::failure;
 
 /// The name of the child that keeps a container from being deleted.
-const KEEP: &str = "_keep";
+pub(crate) const KEEP: &str = "_keep";
 
 /// The most markers that are deleted to replace a node. It bounds the size of the transaction.
 const MOST_DELETED_MARKERS: i32 = 128;
@@ -26,9 +27,9 @@ pub(super) fn is_only_parent(stat: &Stat) -> bool {
     may_be_container(stat) && stat.cversion != 0
 }
 
-/// Whether a child with this name was created by a write to its parent, and is none of the user's data.
+/// Whether a child with this name was created by a write to its parent or a sibling, and is none of the user's data.
 pub(crate) fn is_helper_name(name: &str) -> bool {
-    name == KEEP || marker::sequence_number(name).is_some()
+    name == KEEP || marker::sequence_number(name).is_some() || is_receipt_name(name)
 }
 
 /// Returns a transaction that replaces the node with a persistent one that holds `data` and has the same ACL.
