@@ -69,7 +69,8 @@ impl PersistentNodeBuilder {
     }
 
     /// Creates the node, with missing parents as containers. A node that is not ephemeral takes over an existing
-    /// one and writes its data.
+    /// one and writes its data. If that one is empty and was never written, it may be a container. A persistent node
+    /// without a time to live then replaces it or gives it the child `_keep`, and fails if it may do neither.
     ///
     /// If another node is in the way, as a crashed predecessor's is until its session expires, this waits for twice
     /// the session timeout and then fails with `NodeExists`. It also fails if the server refuses the node, or

@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 use zk_client::{
-    Client, CreateMode, Error, ErrorCode, ErrorKind, RecipeExt, Result, SessionId, Status, Watch, WatchEvent,
+    Client, CreateMode, Error, ErrorCode, ErrorKind, NodeData, RecipeExt, Result, SessionId, Stat, Status,
+    Watch, WatchEvent,
 };
 
 use super::state::{DesiredData, DesiredState, Report, Settings};
 use crate::steps::{DeleteGuard, PAUSE_AFTER_FAILURE, ensure_parents, failure, is_refusal, tolerate};
 use crate::telemetry::warn_limited;
+use crate::value::{KEEP, Outcome, may_be_container, update};
 
 /// The pause after a refusal, which only an operator can end. It doubles, since each refused write is a transaction.
 const FIRST_PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(5);
@@ -119,14 +121,23 @@ impl Reconciler {
                 self.state.set_owned(None);
                 return Ok((Err(failure("create", &path, ErrorKind::Refused(ErrorCode::NodeExists))), watch));
             }
-            if has_had_our_data || (is_synced && node.data == desired.data) {
+            let may_be_swept = self.may_be_swept(&node.stat);
+            if has_had_our_data || (is_synced && node.data == desired.data && !may_be_swept) {
                 // Only now: a node that we could not take over is not ours to delete.
                 self.state.set_owned(Some(self.guard(&path, owner)));
+                if self.is_permanent() && node.stat.num_children > 0 {
+                    self.state.own_keeping_child(self.guard(&zk_client::path::child(&path, KEEP), None));
+                }
                 self.written = Some(current);
                 return Ok((Ok(path), watch));
             }
             drop(watch);
             if !is_synced {
+                must_sync = true;
+                continue;
+            }
+            if may_be_swept {
+                self.take_over_container(&client, &path, current, desired).await?;
                 must_sync = true;
                 continue;
             }
@@ -141,6 +152,41 @@ impl Reconciler {
                 Err(error) => return Err(error),
             }
         }
+    }
+
+    /// Whether the node's mode promises that the server never deletes it.
+    fn is_permanent(&self) -> bool {
+        matches!(self.settings.mode, CreateMode::Persistent | CreateMode::PersistentSequential)
+    }
+
+    /// Whether the node is to stay, but may be a container that somebody else created.
+    fn may_be_swept(&self, stat: &Stat) -> bool {
+        let is_ours = self.written.is_some_and(|written| written.czxid == stat.czxid);
+        self.is_permanent() && may_be_container(stat) && !is_ours
+    }
+
+    /// Writes the node that was `read` as a counter's first write does, so that the server does not delete it. Writes
+    /// nothing if the node has been deleted or replaced since.
+    async fn take_over_container(
+        &mut self,
+        client: &Client,
+        path: &str,
+        read: Written,
+        desired: &DesiredData,
+    ) -> Result<()> {
+        let decide = |node: Option<&NodeData>| {
+            Ok(node.is_some_and(|node| node.stat.czxid == read.czxid).then(|| desired.data.clone()))
+        };
+        match update(client, "set_data", path, decide).await {
+            Ok(Outcome::Written(stat)) => self.written = Some(Written { czxid: stat.czxid, ..read }),
+            Ok(Outcome::Declined | Outcome::Created) => {}
+            Err(error) => match error.client_error() {
+                Some(error) if calls_for_another_read(error) => {}
+                Some(error) => return Err(error.clone()),
+                None => return Err(failure("set_data", path, ErrorKind::InvalidData(error.to_string()))),
+            },
+        }
+        Ok(())
     }
 
     /// Creates the node for the first time, under a unique name, or else its missing parents.

@@ -66,7 +66,7 @@ impl DesiredState {
 
     /// Makes `guard` obey this node's `keep_on_drop`.
     pub(super) fn own(&self, guard: DeleteGuard) -> OwnedNode {
-        OwnedNode { guard: Some(guard), keep_on_drop: self.keep_on_drop.clone() }
+        OwnedNode { keeping_child: None, guard: Some(guard), keep_on_drop: self.keep_on_drop.clone() }
     }
 
     /// Says which node is to be deleted with the handle, if any. The one named before is left alone.
@@ -77,6 +77,14 @@ impl DesiredState {
         }
     }
 
+    /// Has the child that keeps a container deleted with the owned node, which cannot be deleted while it is there.
+    pub(super) fn own_keeping_child(&self, guard: DeleteGuard) {
+        match self.owned.lock().as_mut() {
+            Some(owned) if owned.keeping_child.is_none() => owned.keeping_child = Some(guard),
+            _ => guard.forget(),
+        }
+    }
+
     pub(super) fn take_owned(&self) -> Option<OwnedNode> {
         self.owned.lock().take()
     }
@@ -84,18 +92,23 @@ impl DesiredState {
 
 /// A [`DeleteGuard`] that does nothing on drop while the node is to be kept.
 pub(super) struct OwnedNode {
+    /// Comes first, so that its delete is sent before its parent's.
+    keeping_child: Option<DeleteGuard>,
     guard: Option<DeleteGuard>,
     keep_on_drop: Arc<AtomicBool>,
 }
 
 impl OwnedNode {
     pub(super) fn forget(&mut self) {
-        if let Some(guard) = self.guard.take() {
+        for guard in [self.keeping_child.take(), self.guard.take()].into_iter().flatten() {
             guard.forget();
         }
     }
 
     pub(super) async fn delete(mut self, client: &Client) -> Result<()> {
+        if let Some(child) = self.keeping_child.take() {
+            child.delete(client).await?;
+        }
         let Some(guard) = self.guard.take() else { return Ok(()) };
         guard.delete(client).await
     }

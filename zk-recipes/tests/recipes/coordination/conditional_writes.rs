@@ -1,9 +1,12 @@
 //! Counters, shared values and config writes on nodes that are replaced, are containers, or take no helper nodes.
 
 use testkit::Setting;
-use zk_client::{Acl, CreateMode, ErrorCode, Perms};
+use zk_client::{Acl, CreateMode, ErrorCode, Op, Perms};
 use zk_recipes::format::Text;
-use zk_recipes::{Config, ConfigWriter, DistributedAtomicLong, InterProcessMutex, SharedCount, SharedValue};
+use zk_recipes::{
+    Config, ConfigWriter, DistributedAtomicLong, InterProcessMutex, PersistentNode, PersistentNodeBuilder,
+    SharedCount, SharedValue,
+};
 
 use super::*;
 
@@ -318,4 +321,89 @@ async fn writes_go_on_below_a_locked_root_and_without_room_for_ephemeral_nodes()
     assert_every_way_works(&fixture.client_with(|builder| builder.max_ephemeral_bytes(1)).await).await;
     let read_only_nodes = client.with_default_acl([Acl::anyone(Perms::READ)]);
     assert_every_way_works(&read_only_nodes).await;
+}
+
+fn kept_node(client: &Client, path: &str, data: &'static str) -> PersistentNodeBuilder {
+    PersistentNode::builder(client, path, data).with_mode(CreateMode::Persistent).keep_on_drop()
+}
+
+#[tokio::test]
+async fn a_persistent_node_that_takes_over_a_container_stays_until_it_is_closed() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    let guards = make_containers_by_locking(&client).await;
+    client.create().with_mode(CreateMode::Container).for_path(PATH, "").await.unwrap();
+    let nodes = [("/invoices", "7"), ("/motd", ""), (PATH, "childless")];
+    for (path, value) in nodes {
+        drop(kept_node(&client, path, value).start().await.unwrap());
+    }
+    client.transaction().op(Op::create("/value/a", "")).delete("/value/a").commit().await.unwrap();
+    drop(guards);
+    await_sweep(&client).await;
+    for (path, value) in nodes {
+        assert_eq!(data(&client, path).await, Some(value.into()), "{path}");
+        kept_node(&client, path, value).start().await.unwrap().close().await.unwrap();
+        assert_eq!(stat(&client, path).await, None, "{path}");
+    }
+
+    client.create().with_mode(CreateMode::Container).for_path(PATH, "").await.unwrap();
+    kept_node(&client, PATH, "brief").start().await.unwrap().close().await.unwrap();
+    assert_eq!(stat(&client, PATH).await, None);
+}
+
+#[tokio::test]
+async fn a_persistent_node_says_why_if_its_container_cannot_be_kept() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    let _guard = InterProcessMutex::new(&client, "/value/lock").unwrap().acquire().await.unwrap();
+    client.set_acl().for_path(PATH, [childless()]).await.unwrap();
+    let error = kept_node(&client, PATH, "7").start().await.unwrap_err();
+    assert!(error.to_string().contains("may be a container"), "{error}");
+    assert_eq!(data(&client, PATH).await.unwrap(), "");
+}
+
+#[tokio::test]
+async fn the_child_that_keeps_a_value_is_no_item_of_a_queue() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    let queue = zk_recipes::DistributedQueue::new(&client, PATH).unwrap().with_max_items(2);
+    queue.put("a").await.unwrap();
+    DistributedAtomicLong::new(&client, PATH).unwrap().increment().await.unwrap();
+    eventually("the marker's end", async || children(&client, PATH).await.len() == 2).await;
+    assert!(stat(&client, "/value/_keep").await.is_some());
+    assert_eq!(queue.count().await.unwrap(), 1);
+    soon(queue.put("b")).await.unwrap();
+    client.delete().for_path("/value/_keep").await.unwrap();
+    assert_eq!(queue.count().await.unwrap(), 2);
+}
+
+#[tokio::test]
+async fn a_receipt_is_no_member_of_a_group() {
+    let fixture = Fixture::start().await;
+    let ((client, proxy), observer) = (fixture.proxied_client().await, fixture.client().await);
+    let hits = DistributedAtomicLong::new(&client, PATH).unwrap();
+    let hold = proxy.hold_reply(Match::create().path_contains("receipt"));
+    let observe = async {
+        hold.fired().await;
+        let member = zk_recipes::GroupMember::join(&observer, PATH, "receipt", "").await.unwrap();
+        assert_eq!(children(&observer, PATH).await.len(), 2);
+        let ids = Vec::from_iter(member.members().iter().map(|node| node.name().to_owned()));
+        assert_eq!(ids, ["receipt"]);
+        hold.release();
+    };
+    soon(futures::future::join(hits.increment(), observe)).await.0.unwrap();
+}
+
+#[tokio::test]
+async fn a_persistent_node_that_is_dropped_deletes_the_child_that_kept_it() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    write(&client, "/value/a", b"").await;
+    let node = PersistentNode::builder(&client, PATH, "7").with_mode(CreateMode::Persistent);
+    let node = node.start().await.unwrap();
+    client.delete().for_path("/value/a").await.unwrap();
+    eventually("only the keeping child", async || children(&client, PATH).await == ["_keep"]).await;
+    drop(node);
+    client.close().await;
+    assert_eq!(stat(&fixture.client().await, PATH).await, None);
 }
