@@ -1,8 +1,11 @@
 //! A value that every process keeps a live copy of.
 
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use futures::stream::{BoxStream, StreamExt};
+use parking_lot::Mutex;
+use tokio_util::task::AbortOnDropHandle;
 use zk_client::{Bytes, Client, ErrorCode, ErrorKind, RecipeExt, Stat};
 
 use super::container::is_only_parent;
@@ -11,7 +14,7 @@ use super::update::{Outcome, initialize, update};
 use super::version::NodeVersion;
 use crate::cache::{Cache, Snapshot};
 use crate::error::Result;
-use crate::steps::{checked_path, failure};
+use crate::steps::{PAUSE_AFTER_FAILURE, checked_path, failure};
 
 /// Bytes that every process keeps a live copy of. Its methods are those of [`Shared`].
 pub type SharedValue = Shared<Bytes>;
@@ -59,6 +62,8 @@ impl<T> VersionedValue<T> {
 pub struct Shared<T> {
     client: Client,
     cache: Cache,
+    /// The sync that a write could not wait for. The copy is stale until it has finished.
+    late_sync: Arc<Mutex<Option<AbortOnDropHandle<()>>>>,
     value: PhantomData<fn() -> T>,
 }
 
@@ -90,7 +95,7 @@ impl<T: Stored> Shared<T> {
             }
         }
         let cache = Cache::builder(client, &path).single_node().start().await?;
-        Ok(Self { client: client.clone(), cache, value: PhantomData })
+        Ok(Self { client: client.clone(), cache, late_sync: Arc::default(), value: PhantomData })
     }
 
     /// The value as last seen. It is an error if the node was deleted, or holds something else.
@@ -103,9 +108,11 @@ impl<T: Stored> Shared<T> {
         read(self.cache.root(), &self.cache.snapshot())
     }
 
-    /// Whether changes may be going unnoticed; see [`Cache::is_stale`].
+    /// Whether changes may be going unnoticed; see [`Cache::is_stale`]. The copy is also stale while it catches up
+    /// with a write whose deadline passed before the copy showed it.
     pub fn is_stale(&self) -> bool {
-        self.cache.is_stale()
+        let is_catching_up = self.late_sync.lock().as_ref().is_some_and(|sync| !sync.is_finished());
+        is_catching_up || self.cache.is_stale()
     }
 
     /// What [`get`](Self::get) gives now, and then after each change. A slow reader skips to the latest.
@@ -153,7 +160,23 @@ impl<T: Stored> Shared<T> {
 
     /// Waits until the copy shows the write. A failure says nothing about the write, and leaves the copy stale.
     async fn catch_up(&self, client: &Client) {
-        let _ = client.wait_for("sync", self.cache.root(), self.cache.sync()).await;
+        if let Ok(Ok(())) = client.wait_for("sync", self.cache.root(), self.cache.sync()).await {
+            return;
+        }
+        let sync = sync_through_outages(self.client.for_background(), self.cache.clone());
+        // Spawned under the lock, so that it starts after the sync that it replaces, and covers that write too.
+        let mut late_sync = self.late_sync.lock();
+        *late_sync = Some(AbortOnDropHandle::new(self.client.spawn_background(sync)));
+    }
+}
+
+/// Returns once the cache has synced, or has failed in a way that no retry can mend and says itself that it is stale.
+async fn sync_through_outages(client: Client, cache: Cache) {
+    while let Err(error) = cache.sync().await {
+        if !error.client_error().is_some_and(zk_client::Error::is_transient) && cache.is_stale() {
+            return;
+        }
+        client.sleep(PAUSE_AFTER_FAILURE).await;
     }
 }
 

@@ -83,3 +83,20 @@ async fn cancelling_a_start_or_a_write_leaves_nothing() {
     let call = async || count(&client).await.set(1).await.unwrap();
     cancel_everywhere(call, async || assert_no_leaks(&fixture, &client).await).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_copy_is_stale_until_it_shows_a_write_that_met_its_deadline() {
+    let fixture = Fixture::in_memory().await;
+    let (client, proxy) = fixture.proxied_client().await;
+    // A write takes two round trips, and the copy needs a third.
+    let ours = count(&client.with_timeout(TRIP * 5 / 2)).await;
+    let clone = ours.clone();
+    proxy.delay(TRIP / 2);
+    ours.set(1).await.unwrap();
+    assert_eq!((clone.get().unwrap(), clone.is_stale()), (258, true));
+    eventually("freshness", async || !clone.is_stale()).await;
+    assert!(ours.try_set(&ours.versioned().unwrap(), 2).await.unwrap());
+    assert_eq!((clone.get().unwrap(), clone.is_stale()), (1, true));
+    drop((ours, clone));
+    assert_no_leaks(&fixture, &client).await;
+}
