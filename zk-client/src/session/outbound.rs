@@ -246,7 +246,7 @@ impl<E: EventSink> Session<E> {
         if batching == Batching::SmallReplies {
             return Some(read_batch::MAX_SMALL_BATCH);
         }
-        let limit = self.read_size.batch_limit(batching);
+        let limit = self.read_size.batch_limit();
         if limit == 1 {
             return Some(1);
         }

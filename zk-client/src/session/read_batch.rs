@@ -8,12 +8,10 @@ use super::group::{Answer, Batching, Failure, plain_answer};
 
 /// The most batched entries that await their replies. A server builds each reply in memory, values included, and
 /// past replies do not predict the next. So this is chosen for the worst case, in which every value has 1 MiB.
-pub(super) const MAX_ENTRIES_IN_FLIGHT: usize = 128;
+pub(super) const MAX_ENTRIES_IN_FLIGHT: usize = 64;
 
-const MAX_BATCH: usize = 32;
-
-/// Reads that one caller asked for together are more alike in size than those that merely met in the queue.
-const MAX_REQUESTED_BATCH: usize = 64;
+/// Two batches fit in flight, so that the server builds one reply while the client reads the other.
+const MAX_BATCH: usize = MAX_ENTRIES_IN_FLIGHT / 2;
 
 /// Where the caller vouches for tiny replies, only the request's size matters.
 pub(super) const MAX_SMALL_BATCH: usize = 256;
@@ -55,9 +53,8 @@ impl ReadSize {
     }
 
     /// How many reads the next batch may hold.
-    pub(super) fn batch_limit(&self, batching: Batching) -> usize {
-        let most = if batching == Batching::DataAndListings { MAX_REQUESTED_BATCH } else { MAX_BATCH };
-        (REPLY_TARGET / self.0.max(1)).clamp(1, most)
+    pub(super) fn batch_limit(&self) -> usize {
+        (REPLY_TARGET / self.0.max(1)).clamp(1, MAX_BATCH)
     }
 }
 

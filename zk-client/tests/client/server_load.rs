@@ -71,7 +71,7 @@ async fn reads_of_one_node_are_plain_reads_and_batched_entries_in_flight_are_bou
             Request::MultiRead(ops) => ops.len(),
             _ => 0,
         });
-        assert_eq!(entries.sum::<usize>(), 128);
+        assert_eq!(entries.sum::<usize>(), 64);
         hold.release();
         assert_eq!(reads.await.unwrap().unwrap().len() as u64, tasks);
     }
