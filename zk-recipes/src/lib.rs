@@ -70,6 +70,7 @@
 //! | `cron` | Cron expressions with time zones for [`ScheduledJob`] |
 //! | `metrics` | Metrics of the recipes and the client, through the `metrics` crate |
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 pub mod barrier;
 pub mod cache;

@@ -131,6 +131,9 @@ impl ProtectedNode {
     /// Starts to delete the node now, as dropping does, and gives a future of whether it was there.
     /// `client` is the view whose deadline and retries bound that wait.
     ///
+    /// # Errors
+    /// Fails with `NoAuth`, or with an unknown outcome if the wait ends before the delete does.
+    ///
     /// # Cancel safety
     /// The delete goes on if the future is dropped or gives up.
     pub fn delete(mut self, client: &Client) -> Pending<bool> {

@@ -102,12 +102,18 @@ impl DeleteBuilder {
 
     /// Starts a [guaranteed](Self::guaranteed) delete and does not wait for it. It never blocks and needs no
     /// runtime, so `Drop` can call it. A refusal by the server goes to the log.
+    ///
+    /// # Errors
+    /// Fails if the path or version is not valid, if too many deletes are pending, or if the client is closed.
     pub fn in_background(self, path: impl AsRef<str>) -> Result<()> {
         let (path, version) = self.prepare(path.as_ref())?;
         Guaranteed::start(&self.client, &path, self.conditions(version)).map(drop)
     }
 
     /// Deletes the node.
+    ///
+    /// # Errors
+    /// Fails with `NoNode`, `NotEmpty`, `BadVersion` or `NoAuth`, or [as any call can](crate#how-calls-fail).
     ///
     /// # Cancel safety
     /// A delete that was already sent may still be applied. A guaranteed one goes on once it has been polled.

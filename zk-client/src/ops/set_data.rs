@@ -59,6 +59,9 @@ impl Client {
 
     /// As [`update`](Self::update), where `change` can fail; nothing is written then.
     ///
+    /// # Errors
+    /// Gives the error of `change`, or fails as [`update`](Self::update) does.
+    ///
     /// # Cancel safety
     /// A write that was already sent may still be applied.
     pub async fn try_update<D: IntoData, E: From<Error>>(
@@ -115,6 +118,9 @@ impl SetDataBuilder {
     }
 
     /// Writes the data, and returns the node's new stat.
+    ///
+    /// # Errors
+    /// Fails with `NoNode`, `BadVersion` or `NoAuth`, or [as any call can](crate#how-calls-fail).
     ///
     /// # Cancel safety
     /// A write that was already sent may still be applied.

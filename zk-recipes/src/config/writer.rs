@@ -92,6 +92,10 @@ impl<T: 'static> ConfigWriter<T> {
 
     /// Writes the value whatever the node holds, and creates the node and its parents if needed.
     ///
+    /// # Errors
+    /// Fails if the value cannot be encoded, if the server refuses the write, or [as any call
+    /// can](zk_client#how-calls-fail).
+    ///
     /// # Cancel safety
     /// A write that was already sent may still be applied.
     pub async fn overwrite(&self, value: &T) -> Result<Stat> {

@@ -55,6 +55,10 @@ impl ServiceDiscovery {
     /// Registers an instance. If another session has its id, this waits as
     /// [`PersistentNodeBuilder::start`](crate::PersistentNodeBuilder::start) does.
     ///
+    /// # Errors
+    /// Fails if a name or id is not valid, if the server refuses the write, or [as any call
+    /// can](zk_client#how-calls-fail).
+    ///
     /// # Cancel safety
     /// Dropping the future is like dropping the registration.
     #[doc(alias = "registerService")]
@@ -80,6 +84,10 @@ impl ServiceDiscovery {
 
     /// Removes a static or permanent instance, if it is there. A [`Registration`] that still lives puts it back.
     ///
+    /// # Errors
+    /// Fails if a name or id is not valid, if the server refuses the write, or [as any call
+    /// can](zk_client#how-calls-fail).
+    ///
     /// # Cancel safety
     /// Once polled, the removal goes on in the background.
     pub async fn withdraw(&self, name: &str, id: &str) -> Result<()> {
@@ -95,6 +103,9 @@ impl ServiceDiscovery {
     /// The names of the services, sorted. One whose last instance has gone stays until the server sweeps.
     /// As in Curator, a nested name such as `billing/invoices` shows as `billing`.
     ///
+    /// # Errors
+    /// Fails with `NoAuth`, or [as any call can](zk_client#how-calls-fail).
+    ///
     /// # Cancel safety
     /// Dropping the future has no effect.
     pub async fn query_for_names(&self) -> Result<Vec<String>> {
@@ -103,6 +114,9 @@ impl ServiceDiscovery {
 
     /// A service's instances, disabled ones too, read from the server. One that cannot be read is logged and
     /// left out.
+    ///
+    /// # Errors
+    /// Fails with `NoAuth`, or [as any call can](zk_client#how-calls-fail).
     ///
     /// # Cancel safety
     /// Dropping the future has no effect.
@@ -185,6 +199,10 @@ impl Registration {
     }
 
     /// Removes the instance, whatever its type, and waits for that. Fails as [`PersistentNode::close`] does.
+    ///
+    /// # Errors
+    /// Fails if a name or id is not valid, if the server refuses the write, or [as any call
+    /// can](zk_client#how-calls-fail).
     ///
     /// # Cancel safety
     /// Once polled, the removal goes on in the background.

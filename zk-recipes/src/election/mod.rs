@@ -120,6 +120,9 @@ impl Election {
 
     /// [`lead_spawned`](Self::lead_spawned) for a task that returns a `Result`; see [`Lock::try_with_lock_spawned`].
     /// Unlike [`try_lead`](Self::try_lead), it waits to be the leader.
+    ///
+    /// # Errors
+    /// Gives the task's own error, or else that of the form without `try_`, converted to `E`.
     pub fn try_lead_spawned<T, F, R, E>(&self, task: T) -> BoxFuture<'static, Result<R, E>>
     where
         T: FnOnce(Lease) -> F + Send + 'static,
@@ -132,6 +135,9 @@ impl Election {
 
     /// [`lead_blocking`](Self::lead_blocking) for a task that returns a `Result`; see
     /// [`Lock::try_with_lock_blocking`]. Unlike [`try_lead`](Self::try_lead), it waits to be the leader.
+    ///
+    /// # Errors
+    /// Gives the task's own error, or else that of the form without `try_`, converted to `E`.
     pub fn try_lead_blocking<T, R, E>(&self, task: T) -> BoxFuture<'static, Result<R, E>>
     where
         T: FnOnce(Lease) -> Result<R, E> + Send + 'static,
@@ -167,11 +173,17 @@ impl Election {
     }
 
     /// The leader and then the other candidates, in the order of succession.
+    ///
+    /// # Errors
+    /// Fails with `NoAuth`, or [as any call can](zk_client#how-calls-fail).
     pub async fn participants(&self) -> Result<Vec<Participant>> {
         self.lock.participants().await
     }
 
     /// The leader, if there is one. Only a [`Leadership`] tells a candidate that it may act as such.
+    ///
+    /// # Errors
+    /// Fails with `NoAuth`, or [as any call can](zk_client#how-calls-fail).
     pub async fn leader(&self) -> Result<Option<Participant>> {
         self.lock.holder().await
     }

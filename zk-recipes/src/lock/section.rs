@@ -141,6 +141,9 @@ impl<K: 'static> Lock<K> {
 
     /// [`with_lock_blocking`](Self::with_lock_blocking) for a section that returns a `Result`; see
     /// [`try_with_lock_spawned`](Self::try_with_lock_spawned).
+    ///
+    /// # Errors
+    /// Gives the section's own error, or else that of the form without `try_`, converted to `E`.
     pub fn try_with_lock_blocking<S, T, E>(&self, section: S) -> BoxFuture<'static, Result<T, E>>
     where
         S: FnOnce(Lease<K>) -> Result<T, E> + Send + 'static,
@@ -153,6 +156,9 @@ impl<K: 'static> Lock<K> {
 
     /// [`with_lock`](Self::with_lock) for a section that returns a `Result`; see
     /// [`try_with_lock_spawned`](Self::try_with_lock_spawned).
+    ///
+    /// # Errors
+    /// Gives the section's own error, or else that of the form without `try_`, converted to `E`.
     pub fn try_with_lock<S, F, T, E>(
         &self,
         section: S,
@@ -221,6 +227,9 @@ impl<K> LockGuard<K> {
 
     /// [`run_spawned`](Self::run_spawned) for a section that returns a `Result`; see
     /// [`Lock::try_with_lock_spawned`].
+    ///
+    /// # Errors
+    /// Gives the section's own error, or else that of the form without `try_`, converted to `E`.
     pub fn try_run_spawned<S, F, T, E>(self, section: S) -> BoxFuture<'static, Result<T, E>>
     where
         K: 'static,
@@ -242,6 +251,9 @@ impl<K> LockGuard<K> {
 
     /// [`run_blocking`](Self::run_blocking) for a section that returns a `Result`; see
     /// [`Lock::try_with_lock_spawned`].
+    ///
+    /// # Errors
+    /// Gives the section's own error, or else that of the form without `try_`, converted to `E`.
     pub fn try_run_blocking<S, T, E>(self, section: S) -> BoxFuture<'static, Result<T, E>>
     where
         K: 'static,
@@ -263,6 +275,9 @@ impl<K> LockGuard<K> {
     }
 
     /// [`run`](Self::run) for a section that returns a `Result`; see [`Lock::try_with_lock_spawned`].
+    ///
+    /// # Errors
+    /// Gives the section's own error, or else that of the form without `try_`, converted to `E`.
     pub async fn try_run<F, T, E>(self, section: impl FnOnce(Lease<K>) -> F) -> Result<T, E>
     where
         F: Future<Output = Result<T, E>>,

@@ -193,6 +193,9 @@ impl<O> Queue<O> {
 
 impl DistributedQueue {
     /// Makes a handle on the queue at `path`. Nothing is sent.
+    ///
+    /// # Errors
+    /// Fails if the path is not valid.
     pub fn new(client: &Client, path: impl AsRef<str>) -> Result<Self> {
         Self::with_order(client, path.as_ref(), Order::Arrival)
     }
@@ -203,6 +206,9 @@ impl DistributedQueue {
     }
 
     /// Adds all the items or none. They must fit in one request.
+    ///
+    /// # Errors
+    /// Fails as a single put does, and with `RequestTooLarge` if the items do not fit in one request.
     pub fn put_all(
         &self,
         items: impl IntoIterator<Item = impl AsRef<[u8]>>,
@@ -213,6 +219,9 @@ impl DistributedQueue {
 
 impl DistributedPriorityQueue {
     /// Makes a handle on the queue at `path`. Nothing is sent.
+    ///
+    /// # Errors
+    /// Fails if the path is not valid.
     pub fn new(client: &Client, path: impl AsRef<str>) -> Result<Self> {
         Self::with_order(client, path.as_ref(), Order::Priority)
     }
@@ -223,6 +232,9 @@ impl DistributedPriorityQueue {
     }
 
     /// Adds all the items, each with its priority, or none. They must fit in one request.
+    ///
+    /// # Errors
+    /// Fails as a single put does, and with `RequestTooLarge` if the items do not fit in one request.
     pub fn put_all(
         &self,
         items: impl IntoIterator<Item = (impl AsRef<[u8]>, i32)>,
@@ -236,6 +248,9 @@ impl DistributedPriorityQueue {
 
 impl DistributedDelayQueue {
     /// Makes a handle on the queue at `path`. Nothing is sent.
+    ///
+    /// # Errors
+    /// Fails if the path is not valid.
     pub fn new(client: &Client, path: impl AsRef<str>) -> Result<Self> {
         Self::with_order(client, path.as_ref(), Order::DueTime)
     }
@@ -254,6 +269,9 @@ impl DistributedDelayQueue {
     }
 
     /// Adds all the items, each with the time when it is due, or none. They must fit in one request.
+    ///
+    /// # Errors
+    /// Fails as a single put does, and with `RequestTooLarge` if the items do not fit in one request.
     pub fn put_all(
         &self,
         items: impl IntoIterator<Item = (impl AsRef<[u8]>, SystemTime)>,

@@ -39,6 +39,9 @@ pub type DistributedIdQueue = Queue<order::Id>;
 
 impl DistributedIdQueue {
     /// Makes a handle on the queue at `path`. Nothing is sent.
+    ///
+    /// # Errors
+    /// Fails if the path is not valid.
     pub fn new(client: &Client, path: impl AsRef<str>) -> Result<Self> {
         Self::with_order(client, path.as_ref(), Order::Id)
     }
@@ -49,6 +52,9 @@ impl DistributedIdQueue {
     }
 
     /// Adds all the items, each with its id, or none. They must fit in one request.
+    ///
+    /// # Errors
+    /// Fails as a single put does, and with `RequestTooLarge` if the items do not fit in one request.
     pub fn put_all(
         &self,
         items: impl IntoIterator<Item = (impl AsRef<[u8]>, impl AsRef<str>)>,

@@ -50,6 +50,9 @@ impl<N: Number> DistributedAtomicNumber<N> {
 
     /// Reads the value, with every change that had finished before the call.
     ///
+    /// # Errors
+    /// Fails [as every call of this type can](Self#errors).
+    ///
     /// # Cancel safety
     /// Dropping the future has no effect.
     pub async fn get(&self) -> Result<N> {
@@ -57,11 +60,17 @@ impl<N: Number> DistributedAtomicNumber<N> {
     }
 
     /// Adds 1.
+    ///
+    /// # Errors
+    /// Fails [as every call of this type can](Self#errors).
     pub async fn increment(&self) -> Result<AtomicChange<N>> {
         self.add(N::from(1)).await
     }
 
     /// Subtracts 1.
+    ///
+    /// # Errors
+    /// Fails [as every call of this type can](Self#errors).
     pub async fn decrement(&self) -> Result<AtomicChange<N>> {
         self.subtract(N::from(1)).await
     }
@@ -77,12 +86,18 @@ impl<N: Number> DistributedAtomicNumber<N> {
     }
 
     /// Replaces the value, whatever number it is. A node that holds something else is an error, and stays.
+    ///
+    /// # Errors
+    /// Fails [as every call of this type can](Self#errors).
     #[doc(alias = "forceSet", alias = "trySet")]
     pub async fn set(&self, value: N) -> Result<AtomicChange<N>> {
         self.calculate(|_| Some(value)).await
     }
 
     /// Replaces the value if it is `expected`, and returns whether it was.
+    ///
+    /// # Errors
+    /// Fails [as every call of this type can](Self#errors).
     #[doc(alias = "compareAndSet")]
     pub async fn compare_and_set(&self, expected: N, value: N) -> Result<bool> {
         self.value.write_if(|data| Ok((self.decode(&data)? == expected).then(|| value.encode()))).await
@@ -90,6 +105,9 @@ impl<N: Number> DistributedAtomicNumber<N> {
 
     /// Stores this value if there is none yet, and returns whether it did. There is none if the node is missing, or
     /// was created as the parent of other nodes and has never been written.
+    ///
+    /// # Errors
+    /// Fails [as every call of this type can](Self#errors).
     pub async fn initialize(&self, value: N) -> Result<bool> {
         self.value.initialize(value.encode()).await
     }

@@ -48,6 +48,9 @@ impl DistributedAtomicValue {
 
     /// Reads the value, with every change that had finished before the call.
     ///
+    /// # Errors
+    /// Fails [as every call of this type can](Self#errors).
+    ///
     /// # Cancel safety
     /// Dropping the future has no effect.
     pub async fn get(&self) -> Result<Bytes> {
@@ -55,6 +58,9 @@ impl DistributedAtomicValue {
     }
 
     /// Replaces the value, whatever it is.
+    ///
+    /// # Errors
+    /// Fails [as every call of this type can](Self#errors).
     #[doc(alias = "forceSet", alias = "trySet")]
     pub async fn set(&self, value: impl IntoData) -> Result<AtomicChange<Bytes>> {
         let value = value.into_data();
@@ -62,6 +68,9 @@ impl DistributedAtomicValue {
     }
 
     /// Replaces the value with what `change` makes of it. `change` runs again whenever a rival was faster.
+    ///
+    /// # Errors
+    /// Fails [as every call of this type can](Self#errors).
     pub async fn update<D: IntoData>(
         &self,
         mut change: impl FnMut(&Bytes) -> D,
@@ -77,6 +86,9 @@ impl DistributedAtomicValue {
     }
 
     /// Replaces the value if it is `expected`, and returns whether it was.
+    ///
+    /// # Errors
+    /// Fails [as every call of this type can](Self#errors).
     #[doc(alias = "compareAndSet")]
     pub async fn compare_and_set(&self, expected: impl IntoData, value: impl IntoData) -> Result<bool> {
         let (expected, value) = (expected.into_data(), value.into_data());
@@ -85,6 +97,9 @@ impl DistributedAtomicValue {
 
     /// Stores this value if there is none yet, and returns whether it did. There is none if the node is missing, or
     /// was created as the parent of other nodes and has never been written.
+    ///
+    /// # Errors
+    /// Fails [as every call of this type can](Self#errors).
     pub async fn initialize(&self, value: impl IntoData) -> Result<bool> {
         initialize(&self.client, &self.path, &value.into_data()).await
     }

@@ -130,6 +130,9 @@ impl<T: Stored> Shared<T> {
 
     /// Writes the value, whatever the node holds, and creates the node if it was deleted.
     ///
+    /// # Errors
+    /// Fails if the server refuses the write, or [as any call can](zk_client#how-calls-fail).
+    ///
     /// # Cancel safety
     /// If the future is dropped, the value is written once or not at all.
     pub async fn set(&self, value: impl Into<T>) -> Result<()> {
@@ -142,6 +145,9 @@ impl<T: Stored> Shared<T> {
 
     /// Writes the value unless the node has changed since `previous`, and returns whether it did. A node that was
     /// deleted and created again has changed, whatever its version.
+    ///
+    /// # Errors
+    /// Fails if the server refuses the write, or [as any call can](zk_client#how-calls-fail).
     ///
     /// # Cancel safety
     /// If the future is dropped, the value is written once or not at all.
