@@ -44,6 +44,9 @@ struct Entry {
     subscribers: BTreeMap<u64, (Kind, Mailbox)>,
     /// Unanswered requests that will add a subscriber.
     pending: usize,
+    /// Those of them that set a lasting watch, and those that set none because a lasting one covers them.
+    pending_lasting: usize,
+    pending_covered: usize,
     /// The lasting mode on the server once all that was sent has run.
     requested: Option<AddWatchMode>,
     /// The lasting mode on the server, as of the frame being read.
@@ -97,6 +100,7 @@ impl Registry {
             Request::AddWatch { path, mode } => {
                 let (entry, kind) = (self.entries.entry(path.clone()).or_default(), Kind::Lasting(*mode));
                 entry.pending += 1;
+                entry.pending_lasting += 1;
                 *mode = entry.requested.map_or(*mode, |requested| requested.max(*mode));
                 entry.requested = Some(*mode);
                 return Some(Interest {
@@ -114,13 +118,14 @@ impl Registry {
         *flag = entry
             .requested
             .is_none_or(|mode| kind == Kind::Children && mode == AddWatchMode::PersistentRecursive);
+        entry.pending_covered += usize::from(!*flag);
         Some(Interest { path: path.clone(), kind, or_missing, sets: flag.then_some(kind) })
     }
 
     /// Whether others were sent relying on this watch, so that its refusal would leave them deaf.
     pub(crate) fn is_relied_on(&self, interest: &Interest) -> bool {
         matches!(interest.kind, Kind::Lasting(_))
-            && self.entries.get(&interest.path).is_some_and(|entry| entry.pending > 1)
+            && self.entries.get(&interest.path).is_some_and(|entry| entry.pending_covered > 0)
     }
 
     /// Adds the subscriber, if the reply means that the server set the watch.
@@ -134,11 +139,16 @@ impl Registry {
         let Interest { path, kind, or_missing, sets } = interest;
         let entry = self.entries.get_mut(&path)?;
         entry.pending = entry.pending.saturating_sub(1);
+        match sets {
+            Some(Kind::Lasting(_)) => entry.pending_lasting = entry.pending_lasting.saturating_sub(1),
+            None => entry.pending_covered = entry.pending_covered.saturating_sub(1),
+            Some(_) => {}
+        }
         let kind = match error {
             None => kind,
             Some(ErrorCode::NoNode) if or_missing => Kind::Exist,
             Some(_) => {
-                if matches!(kind, Kind::Lasting(_)) {
+                if matches!(kind, Kind::Lasting(_)) && entry.pending_lasting == 0 {
                     entry.requested = entry.lasting;
                 }
                 self.tidy(&path);

@@ -45,3 +45,13 @@ async fn errors_name_the_server_setting_that_is_their_likely_cause() {
         assert!(error.to_string().contains(setting), "{error}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn persistent_watches_that_are_refused_side_by_side_each_get_the_refusal() {
+    let fixture = Fixture::in_memory_with(1, &[Setting::WatchManagerOptimized]).await;
+    let client = fixture.client().await;
+    let (first, second) =
+        tokio::join!(client.watch().for_path("/"), client.watch().recursive().for_path("/"));
+    assert_eq!([refusal(first), refusal(second)], [ErrorCode::MarshallingError; 2]);
+    assert_eq!(client.status().connections, 1);
+}
