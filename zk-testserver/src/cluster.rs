@@ -165,7 +165,7 @@ impl Member {
     }
 
     /// Ends a lag, cut or stall. The member catches up and passes on what it has held, even for clients that
-    /// have gone since. If the leader has changed meanwhile, or the [sync limit](Builder::sync_limit) has
+    /// have gone since. A handshake that waited there first gives it the session back. If the leader has changed meanwhile, or the [sync limit](Builder::sync_limit) has
     /// passed, it drops its clients and their requests instead.
     pub fn heal(&self) {
         self.relink(|_| Link::InSync);

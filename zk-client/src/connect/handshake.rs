@@ -40,11 +40,18 @@ impl From<SaslError> for Failure {
     }
 }
 
+/// How far a try has come within its time limit.
+pub(super) enum Progress {
+    Done(Found),
+    /// The stream may lead to a server that holds lost writes, so a handshake on it must not be given up.
+    Dialed(Dialed),
+}
+
 pub(super) async fn attempt(
     connector: &Connector,
     plan: &Plan,
     endpoint: &Endpoint,
-) -> Result<Found, Failure> {
+) -> Result<Progress, Failure> {
     if let Some(sasl) = &connector.sasl {
         connector.note_waiting(
             &endpoint.host,
@@ -53,29 +60,57 @@ pub(super) async fn attempt(
         sasl.prepare(&endpoint.host.name).await?;
     }
     connector.note_waiting(&endpoint.host, NO_ANSWER);
-    match &plan.goal {
-        Goal::Open => establish(connector, plan, endpoint, None, 0).await,
-        Goal::Resume { key, last_zxid } => establish(connector, plan, endpoint, Some(key), *last_zxid).await,
-        Goal::Retire(key) => match retire(connector, plan, endpoint, key).await {
+    let found = match &plan.goal {
+        Goal::Open => open(connector, plan, endpoint).await?,
+        Goal::Resume { .. } => {
+            flush_lost_writes(connector, plan, endpoint).await?;
+            let dialed = dial(connector, endpoint).await?;
+            if plan.lost_writes.may_be_anywhere(connector.own_hosts()) {
+                return Ok(Progress::Dialed(dialed));
+            }
+            establish(connector, plan, endpoint, dialed).await?
+        }
+        Goal::Retire(_) => match retire(connector, plan, endpoint).await {
             // A read-only server cannot end the old session, and takes no writes that would need it ended.
             Err(Failure::Connection(cause)) if plan.accept_read_only => {
-                match establish(connector, plan, endpoint, None, 0).await? {
-                    Found::Connected(connection) if !connection.grant.read_only => Err(cause.into()),
-                    found => Ok(found),
+                match open(connector, plan, endpoint).await? {
+                    Found::Connected(connection) if !connection.grant.read_only => return Err(cause.into()),
+                    found => found,
                 }
             }
-            result => result,
+            result => result?,
         },
-    }
+    };
+    Ok(Progress::Done(found))
 }
 
-async fn retire(
-    connector: &Connector,
-    plan: &Plan,
-    endpoint: &Endpoint,
-    key: &SessionKey,
-) -> Result<Found, Failure> {
-    match establish(connector, plan, endpoint, Some(key), 0).await? {
+/// Returns once a server that may hold lost writes has passed them on to the leader. A spare session proves that:
+/// its requests take the same way as those writes, behind them, and its handshake moves no other session.
+async fn flush_lost_writes(connector: &Connector, plan: &Plan, endpoint: &Endpoint) -> Result<(), Failure> {
+    if !plan.lost_writes.may_be_at(endpoint, connector.own_hosts()) {
+        return Ok(());
+    }
+    let writable = Plan { accept_read_only: false, ..plan.clone() };
+    if let Found::Connected(spare) = open(connector, &writable, endpoint).await? {
+        let mut wire = Wire { stream: spare.stream, input: spare.input };
+        // A local session opens without the leader, but a sync always goes there.
+        let synced = wire.call(SETUP_XID, &Request::Sync { path: "/".to_owned() }).await?;
+        close_unwanted(wire).await;
+        synced.map_err(refusal)?;
+    }
+    Ok(())
+}
+
+/// Opens a new session, whatever the plan's goal is.
+async fn open(connector: &Connector, plan: &Plan, endpoint: &Endpoint) -> Result<Found, Failure> {
+    let dialed = dial(connector, endpoint).await?;
+    establish(connector, &Plan { goal: Goal::Open, ..plan.clone() }, endpoint, dialed).await
+}
+
+async fn retire(connector: &Connector, plan: &Plan, endpoint: &Endpoint) -> Result<Found, Failure> {
+    flush_lost_writes(connector, plan, endpoint).await?;
+    let dialed = dial(connector, endpoint).await?;
+    match establish(connector, plan, endpoint, dialed).await? {
         Found::Connected(connection) => {
             let mut wire = Wire { stream: connection.stream, input: connection.input };
             wire.call(SETUP_XID, &Request::CloseSession).await?.map_err(refusal)?;
@@ -85,18 +120,25 @@ async fn retire(
     }
 }
 
-async fn establish(
+async fn dial(connector: &Connector, endpoint: &Endpoint) -> io::Result<Dialed> {
+    match connector.network.dial(endpoint, &connector.runtimes).await {
+        // A failed TLS handshake has been explained already.
+        Err(cause) if !connector.uses_tls() => Err(explain(cause, connector, None)),
+        result => result,
+    }
+}
+
+/// Sends the handshake for the plan's goal, and authenticates.
+pub(super) async fn establish(
     connector: &Connector,
     plan: &Plan,
     endpoint: &Endpoint,
-    resume: Option<&SessionKey>,
-    last_zxid_seen: i64,
+    Dialed { stream, tls_advice }: Dialed,
 ) -> Result<Found, Failure> {
-    let Dialed { stream, tls_advice } = match connector.network.dial(endpoint, &connector.runtimes).await {
-        Ok(dialed) => dialed,
-        // A failed TLS handshake has been explained already.
-        Err(cause) if connector.uses_tls() => return Err(cause.into()),
-        Err(cause) => return Err(explain(cause, connector, None).into()),
+    let (resume, last_zxid_seen) = match &plan.goal {
+        Goal::Open => (None, 0),
+        Goal::Resume { key, last_zxid } => (Some(key), *last_zxid),
+        Goal::Retire(key) => (Some(key), 0),
     };
     let mut wire = Wire { stream, input: BytesMut::new() };
     let accept_read_only = plan.accept_read_only && resume.is_none();

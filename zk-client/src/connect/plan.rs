@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 
+use super::lost_writes::LostWrites;
 use super::network::Endpoint;
 use crate::session::{Goal, Grant};
 use crate::wire::Transport;
@@ -16,6 +17,7 @@ pub(crate) struct Plan {
     pub(crate) accept_read_only: bool,
     /// The server that failed last, which is tried last.
     pub(crate) avoid: Option<Endpoint>,
+    pub(crate) lost_writes: LostWrites,
     /// How many connections in a row broke before they were of use.
     pub(crate) consecutive_failures: u32,
     /// Whether each try ends with a ping. A server that requires authentication says so only when it gets a

@@ -14,9 +14,9 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::connect_string::Host;
 use super::connector::Connector;
-use super::handshake::{self, Failure};
+use super::handshake::{self, Failure, Progress};
 use super::logins::FailedLogins;
-use super::network::Endpoint;
+use super::network::{Dialed, Endpoint};
 use super::plan::{Found, Plan};
 use crate::retry::exponential;
 use crate::session::Goal;
@@ -35,7 +35,7 @@ enum Target {
 /// What became of a target.
 enum Finished {
     Lookup(Host, io::Result<Vec<Endpoint>>),
-    Try { endpoint: Endpoint, started: Instant, result: Result<Found, Failure> },
+    Try { endpoint: Endpoint, started: Instant, result: Result<Progress, Failure> },
 }
 
 struct Search<'a> {
@@ -173,11 +173,7 @@ impl Search<'_> {
             let (connector, plan, endpoint) = (self.connector.clone(), self.plan.clone(), endpoint.clone());
             async move { handshake::attempt(&connector, &plan, &endpoint).await }
         };
-        let work = if self.connector.may_block() {
-            self.connector.runtimes.isolate(work).boxed()
-        } else {
-            work.boxed()
-        };
+        let work = self.where_it_may_block(work);
         let connector = self.connector;
         let started = Instant::now();
         self.running.push(Box::pin(async move {
@@ -186,6 +182,29 @@ impl Search<'_> {
             });
             Finished::Try { endpoint, started, result }
         }));
+    }
+
+    fn where_it_may_block<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> BoxFuture<'static, T> {
+        if self.connector.may_block() { self.connector.runtimes.isolate(work).boxed() } else { work.boxed() }
+    }
+
+    /// Sends a handshake with no other try beside it, and waits until the server answers or hangs up. If the
+    /// session went on elsewhere, this handshake could later take it back, and let lost writes commit. The driver
+    /// ends the search when the session expires.
+    async fn resume_alone(&mut self, endpoint: &Endpoint, dialed: Dialed) -> Option<Found> {
+        self.running.clear();
+        self.busy.clear();
+        let work = {
+            let (connector, plan, endpoint) = (self.connector.clone(), self.plan.clone(), endpoint.clone());
+            async move { handshake::establish(&connector, &plan, &endpoint, dialed).await }
+        };
+        match self.where_it_may_block(work).await {
+            Ok(found) => Some(found),
+            Err(failure) => self.conclude_failure(endpoint, failure),
+        }
     }
 
     async fn conclude(&mut self, finished: Finished) -> Option<Found> {
@@ -201,10 +220,11 @@ impl Search<'_> {
                 let is_overtaken = later.any(|busy| matches!(busy, Target::Address(_)));
                 self.busy.retain(|busy| *busy != target);
                 match result {
-                    Ok(found) if is_overtaken && self.is_resuming() => {
+                    Ok(Progress::Done(found)) if is_overtaken && self.is_resuming() => {
                         Some(self.prefer_latest(found, started).await)
                     }
-                    Ok(found) => Some(found),
+                    Ok(Progress::Done(found)) => Some(found),
+                    Ok(Progress::Dialed(dialed)) => self.resume_alone(&endpoint, dialed).await,
                     Err(failure) => self.conclude_failure(&endpoint, failure),
                 }
             }
@@ -246,7 +266,7 @@ impl Search<'_> {
         let grace = started.elapsed();
         let collect = async {
             while let Some(later) = self.running.next().await {
-                if let Finished::Try { result: Ok(better), started: later_start, .. } = later
+                if let Finished::Try { result: Ok(Progress::Done(better)), started: later_start, .. } = later
                     && later_start > started
                 {
                     found = better;

@@ -18,9 +18,9 @@ use tokio::time::Sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::clock::{Clock, Moment};
-use crate::connect::{self, Connection, Connector, Endpoint, Found, Plan};
+use crate::connect::{self, Connection, Connector, Endpoint, Found, LostWrites, Plan};
 use crate::runtime::Runtimes;
-use crate::session::{Command, Session};
+use crate::session::{Command, Goal, Session};
 use crate::settings::Settings;
 use crate::watch::Unsubscribe;
 
@@ -68,6 +68,7 @@ pub(crate) fn spawn(
         clock,
         socket: None,
         last_endpoint: None,
+        lost_writes: LostWrites::default(),
         search: None,
         timer: None,
     };
@@ -86,6 +87,7 @@ struct Driver {
     socket: Option<Socket>,
     /// The server of the latest connection.
     last_endpoint: Option<Endpoint>,
+    lost_writes: LostWrites,
     search: Option<AbortOnDropHandle<Found>>,
     /// The timer and when it fires. A later deadline leaves it alone: firing early costs less than resetting often.
     timer: Option<(Pin<Box<Sleep>>, Moment)>,
@@ -123,15 +125,7 @@ impl Driver {
     /// Does what the session wants done.
     fn act(&mut self, now: Moment) {
         if self.search.is_none() && self.session.wants_connection() {
-            let (goal, timeout) = self.session.goal();
-            let plan = Plan {
-                goal,
-                timeout,
-                accept_read_only: self.session.accepts_read_only(),
-                avoid: self.last_endpoint.clone(),
-                consecutive_failures: self.session.consecutive_failures(),
-                checks_admission: self.session.was_asked_to_log_in(),
-            };
+            let plan = self.plan_search(now);
             let search = self.runtimes.spawn(connect::search(self.connector.clone(), plan));
             self.search = Some(AbortOnDropHandle::new(search));
         }
@@ -141,6 +135,29 @@ impl Driver {
         let deadline = self.session.next_deadline(now);
         if self.timer.as_ref().is_none_or(|(_, fires)| deadline < *fires) {
             self.timer = Some((Box::pin(self.runtimes.sleep(deadline.saturating_sub(now))), deadline));
+        }
+    }
+
+    fn plan_search(&mut self, now: Moment) -> Plan {
+        let (goal, timeout) = self.session.goal();
+        if self.session.take_lost_writes()
+            && let Some(endpoint) = &self.last_endpoint
+        {
+            self.lost_writes.add(now, endpoint.clone());
+        }
+        self.lost_writes.forget_old(now);
+        // The session that lost them has ended, and the leader accepts none of its writes.
+        if matches!(goal, Goal::Open) {
+            self.lost_writes = LostWrites::default();
+        }
+        Plan {
+            goal,
+            timeout,
+            accept_read_only: self.session.accepts_read_only(),
+            avoid: self.last_endpoint.clone(),
+            lost_writes: self.lost_writes.clone(),
+            consecutive_failures: self.session.consecutive_failures(),
+            checks_admission: self.session.was_asked_to_log_in(),
         }
     }
 

@@ -46,6 +46,11 @@ use crate::wire::SETUP_XID;
 /// Timers stand still in system suspend, so a kept lease is checked this often.
 const LEASE_CHECK: Duration = Duration::from_millis(500);
 
+/// The high half of a zxid counts an ensemble's leaders, so it is 0 only where there has never been an election.
+fn is_from_standalone_server(zxid: i64) -> bool {
+    zxid > 0 && zxid >> 32 == 0
+}
+
 /// A message to the session.
 #[derive(Debug)]
 pub(crate) enum Command {
@@ -124,6 +129,8 @@ pub(crate) struct Session<E: EventSink> {
     contact_until: Option<Moment>,
     /// The next connection starts with a write. Reads wait behind it, so they show the fate of every lost one.
     needs_barrier: bool,
+    /// The latest connection left callers' writes unanswered at a member of an ensemble.
+    has_lost_writes: bool,
     /// The zxid that a new session must reach for the ensemble's history to be the one seen so far.
     history: i64,
 }
@@ -156,6 +163,7 @@ impl<E: EventSink> Session<E> {
             lease_last_kept: None,
             contact_until: None,
             needs_barrier: false,
+            has_lost_writes: false,
             history: 0,
         }
     }
@@ -200,6 +208,11 @@ impl<E: EventSink> Session<E> {
 
     pub(crate) fn was_asked_to_log_in(&self) -> bool {
         self.was_asked_to_log_in
+    }
+
+    /// Returns true, once, after a connection whose server may still pass on writes that it did not answer.
+    pub(crate) fn take_lost_writes(&mut self) -> bool {
+        std::mem::take(&mut self.has_lost_writes)
     }
 
     pub(crate) fn set_demand(&mut self, now: Moment, demand: Demand) {
@@ -282,8 +295,11 @@ impl<E: EventSink> Session<E> {
         if !self.finished {
             self.events.emit(Event::Disconnected { server: link.grant.server, cause: cause.to_string() });
         }
-        self.needs_barrier |=
-            link.in_flight.iter().any(|sent| sent.write.is_some() && sent.purpose.requests() > 0);
+        let last_zxid = self.live.as_ref().map_or(0, |live| live.last_zxid);
+        if link.in_flight.iter().any(|sent| sent.write.is_some() && sent.purpose.requests() > 0) {
+            self.needs_barrier = true;
+            self.has_lost_writes = !is_from_standalone_server(last_zxid);
+        }
         // A server whose jute.maxbuffer is lower than the client was told hangs up on a large batch.
         if let Some(Purpose::Writes(batch)) = link.in_flight.front().map(|sent| &sent.purpose) {
             self.member_limit.record(batch.members(), false);
@@ -291,7 +307,7 @@ impl<E: EventSink> Session<E> {
         self.registry.on_disconnect();
         self.ephemerals.on_disconnect();
         // Replies come in order, so every zxid seen is from before the unanswered requests ran.
-        self.queue.on_disconnect(self.live.as_ref().map_or(0, |live| live.last_zxid), refused);
+        self.queue.on_disconnect(last_zxid, refused);
         self.queue.fail_waiting(Failure::NotConnected, |options| options.fail_fast);
         // A read-only server's session is known to no other, and holds no nodes.
         if link.grant.read_only && !self.finished {

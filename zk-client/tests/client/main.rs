@@ -14,6 +14,7 @@ mod hardened_servers;
 mod kerberos;
 #[cfg(feature = "tls")]
 mod keystores;
+mod late_writes;
 mod lease;
 mod limits;
 mod lost_writes;

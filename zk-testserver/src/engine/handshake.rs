@@ -1,7 +1,7 @@
 //! Opening and resuming sessions.
 
 use bytes::Bytes;
-use zk_proto::{ConnectRequest, ConnectResponse, ErrorCode, Reader, Secret};
+use zk_proto::{ConnectRequest, ConnectResponse, ErrorCode, Reader, Secret, frame};
 
 use super::connection::{Answer, HangUp, Slot};
 use super::member::Service;
@@ -63,6 +63,18 @@ impl Engine {
         }
         self.answer_in_order(id);
         Ok(())
+    }
+
+    /// Makes the member the owner of each session whose handshake waits there, even if its client has given up.
+    pub(super) fn move_waiting_sessions_to(&mut self, index: usize) {
+        let waiting = self.connections.values().filter(|conn| conn.member == index && conn.session.is_none());
+        for conn in waiting {
+            if let Ok(Some(frame)) = frame::split(&mut conn.input.clone(), self.config.max_request)
+                && let Ok(request) = Reader::new(frame).read::<ConnectRequest>()
+            {
+                self.sessions.set_owner(request.session_id, &request.password, index);
+            }
+        }
     }
 
     /// As on Apache ZooKeeper, an id is the member's number in the top byte, the start time and a count.

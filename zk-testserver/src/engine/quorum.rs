@@ -46,11 +46,13 @@ impl Engine {
         self.serve_connections(index);
     }
 
-    /// What a member has sent arrives in order, so an earlier report comes before the requests.
+    /// What a member has sent arrives in order, so an earlier report comes before the requests. Apache's leader
+    /// queues requests and checks handshakes at once, so a handshake takes effect before requests that it followed.
     fn deliver_to_leader(&mut self, index: usize) {
         for session in std::mem::take(&mut self.members[index].told) {
             self.sessions.touch(session, self.now);
         }
+        self.move_waiting_sessions_to(index);
         while let Some(proposal) = self.members[index].outbox.pop_front() {
             self.decide(index, proposal);
         }

@@ -40,6 +40,13 @@ impl Sessions {
         self.touch(id, now);
     }
 
+    /// Gives the session to another member, if the password is right.
+    pub(crate) fn set_owner(&mut self, id: i64, password: &Secret, owner: usize) {
+        if let Some(session) = self.all.get_mut(&id).filter(|session| session.password == *password) {
+            session.owner = owner;
+        }
+    }
+
     pub(crate) fn remove(&mut self, id: i64) -> bool {
         self.all.remove(&id).is_some_and(|session| self.by_deadline.remove(&(session.deadline, id)))
     }
