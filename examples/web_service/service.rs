@@ -81,18 +81,20 @@ async fn withdraw(State(bank): State<Bank>, Path(amount): Path<u32>) -> Answer {
     if bank.limits.current().is_none_or(|limits| amount > limits.max_withdrawal) {
         return (StatusCode::FORBIDDEN, "above the limit".into());
     }
-    // axum drops this handler if the caller hangs up. A spawned section that has begun still runs to its end.
-    let locked = async move {
-        let guard = bank.lock.acquire_timeout(LONGEST_WAIT).await?.ok_or("the account is busy")?;
-        let under_way = bank.sections.token();
-        let section = move |lease| async move {
-            let _under_way = under_way;
-            debit(&bank.client, lease, amount).await
-        };
-        guard.try_run_spawned(section).await
+    let guard = match bank.lock.acquire_timeout(LONGEST_WAIT).await {
+        Ok(Some(guard)) => guard,
+        // The section has not run, so the caller can safely try again.
+        Ok(None) => return (StatusCode::SERVICE_UNAVAILABLE, "the account is busy".into()),
+        Err(error) => return (StatusCode::SERVICE_UNAVAILABLE, error.to_string()),
     };
+    // axum drops this handler if the caller hangs up. A spawned section that has begun still runs to its end.
+    let under_way = bank.sections.token();
+    let section = guard.try_run_spawned(move |lease| async move {
+        let _under_way = under_way;
+        debit(&bank.client, lease, amount).await
+    });
     // The write may have been applied before the failure, so the caller must check before trying again.
-    locked.await.unwrap_or_else(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
+    section.await.unwrap_or_else(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
 }
 
 /// The critical section. Its write commits only while the lock is held.

@@ -1,5 +1,7 @@
 //! The error of every recipe.
 
+use std::sync::Arc;
+
 use zk_client::{ErrorCode, ErrorKind, PathError};
 
 use crate::lock_lost::{LockLost, SectionEnd};
@@ -25,6 +27,10 @@ pub enum Error {
         /// What became of the critical section, if the call had started one.
         section: Option<SectionEnd>,
     },
+    /// The section of a call such as [`try_with_lock_spawned`](crate::Lock::try_with_lock_spawned) returned this
+    /// error. The lock was held up to then.
+    #[error(transparent)]
+    Section(Arc<dyn std::error::Error + Send + Sync>),
 }
 
 fn suffix(section: &Option<SectionEnd>) -> String {
@@ -44,15 +50,17 @@ impl Error {
         self
     }
 
-    /// The failed call to ZooKeeper, if that is the cause.
+    /// The failed call to ZooKeeper, if that is the cause. That includes one whose error a section passed on
+    /// unchanged.
     pub fn client_error(&self) -> Option<&zk_client::Error> {
-        match self {
-            Self::Client(error) => Some(error),
-            Self::LockLost { .. } => None,
+        if let Self::Client(error) = self {
+            return Some(error);
         }
+        let cause = self.section_error()?;
+        cause.downcast_ref().or_else(|| cause.downcast_ref::<Self>()?.client_error())
     }
 
-    /// The cause of the failed call to ZooKeeper. It is `None` for a lost lock; see
+    /// The cause of the failed call to ZooKeeper. A lost lock has none of its own; see
     /// [`lock_lost`](Self::lock_lost).
     pub fn kind(&self) -> Option<&ErrorKind> {
         self.client_error().map(zk_client::Error::kind)
@@ -64,9 +72,20 @@ impl Error {
     }
 
     /// What became of the critical section whose lock was lost. It is `None` if the call that failed had not
-    /// started one.
+    /// started one, and for any error but a loss.
     pub fn section_end(&self) -> Option<&SectionEnd> {
         if let Self::LockLost { section, .. } = self { section.as_ref() } else { None }
+    }
+
+    /// The error that the section of a `try_` call returned, whether or not the lock was lost as well. Its
+    /// `downcast_ref` gives you your own type.
+    pub fn section_error(&self) -> Option<&(dyn std::error::Error + Send + Sync + 'static)> {
+        match self {
+            Self::Section(cause) | Self::LockLost { section: Some(SectionEnd::Failed(cause)), .. } => {
+                Some(&**cause)
+            }
+            _ => None,
+        }
     }
 
     /// Takes what a spawned or blocking section returned after it had lost its lock. `T` is the type that the
@@ -91,17 +110,16 @@ impl Error {
     /// Whether the cause can pass by itself: an outage, a deadline, a full queue, or a busy or read-only server.
     /// Check [`is_outcome_unknown`](Self::is_outcome_unknown) before you repeat a write.
     ///
-    /// A lost lock is not transient. It is final for its guard, and its section may have run.
+    /// A lost lock is not transient. It is final for its guard, and its section may have run. Nor is the error
+    /// of a section, which may have done a part of its work.
     pub fn is_transient(&self) -> bool {
-        self.client_error().is_some_and(zk_client::Error::is_transient)
+        matches!(self, Self::Client(error) if error.is_transient())
     }
 
     /// Whether the client has stopped for good, closed or with its credentials rejected.
     pub fn is_closed(&self) -> bool {
-        match self {
-            Self::Client(error) => error.is_closed(),
-            Self::LockLost { reason, .. } => *reason == LockLost::Closed,
-        }
+        self.lock_lost() == Some(LockLost::Closed)
+            || self.client_error().is_some_and(zk_client::Error::is_closed)
     }
 }
 

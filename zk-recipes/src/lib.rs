@@ -14,17 +14,17 @@
 //!
 //!     // The section runs on one replica at a time, and its write commits only while the lock is held.
 //!     let mutex = InterProcessMutex::new(&client, "/locks/motd")?;
-//!     mutex.try_with_lock_spawned(publish).await?;
+//!     mutex
+//!         .try_with_lock_spawned(|lease| async move {
+//!             lease.transaction().create("/motd", "hello").commit().await?;
+//!             Ok(())
+//!         })
+//!         .await?;
 //!
 //!     // The cache follows the server, and is read without a request.
 //!     let cache = Cache::builder(&client, "/motd").start().await?;
 //!     assert_eq!(cache.get("/motd").ok_or("no node")?.data, "hello");
 //!     client.close().await;
-//!     Ok(())
-//! }
-//!
-//! async fn publish(lease: zk_recipes::Lease) -> zk_recipes::Result<()> {
-//!     lease.transaction().create("/motd", "hello").commit().await?;
 //!     Ok(())
 //! }
 //! ```
@@ -55,7 +55,7 @@
 //!   tasks go away, through any outage. A [spawned section](Lock::with_lock_spawned) runs to its end first.
 //! - **Any executor works,** or none: synchronous code needs only a `block_on`.
 //! - **Paths are the client's,** below its chroot and namespace. Missing parents are created when needed.
-//! - **There is one [`Error`].** It is a failed call to ZooKeeper or a lost lock.
+//! - **There is one [`Error`].** It is a failed call to ZooKeeper, a lost lock, or the error of your section.
 //!
 //! # Features
 //!
@@ -122,7 +122,7 @@ pub use group::{GroupEvent, GroupMember};
 pub use lock::{
     Acquire, FencingToken, InterProcessMultiLock, InterProcessMutex, InterProcessReadWriteLock,
     InterProcessSemaphore, InterProcessSemaphoreMutex, KeyedMutex, Lease, Lock, LockGuard, LockLost,
-    MultiLockBuilder, NodeKind, Owner, Participant, SectionEnd, SectionOutput, lock_kind,
+    MultiLockBuilder, NodeKind, Owner, Participant, SectionEnd, SectionOutput, SectionResult, lock_kind,
 };
 #[doc(no_inline)]
 pub use node::{PersistentNode, PersistentNodeBuilder, PersistentTtlNode};

@@ -1,6 +1,7 @@
 //! Why a lock was lost, and what became of its section. Both the locks and the crate's error type need these.
 
 use std::any::Any;
+use std::error::Error;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
@@ -40,6 +41,11 @@ impl From<LeaseEnd> for LockLost {
     }
 }
 
+/// What the section of a call such as [`try_with_lock_spawned`](crate::Lock::try_with_lock_spawned) returns.
+///
+/// `?` converts any error that is `Send` and `Sync` to this error type, and also `anyhow::Error` and text.
+pub type SectionResult<T> = Result<T, Box<dyn Error + Send + Sync>>;
+
 /// What became of the critical section whose lock was lost; from [`Error::section_end`](crate::Error::section_end).
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -48,14 +54,24 @@ pub enum SectionEnd {
     Dropped,
     /// The section ran to its end, but not all of it under the lock.
     Finished(SectionOutput),
+    /// The section of a `try_` call returned this error. The loss may have been its cause.
+    Failed(Arc<dyn Error + Send + Sync>),
 }
 
 impl fmt::Display for SectionEnd {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Dropped => "the section was dropped before its end",
-            Self::Finished(_) => "the section ran to its end",
-        })
+        match self {
+            Self::Dropped => f.write_str("the section was dropped before its end"),
+            Self::Finished(_) => f.write_str("the section ran to its end"),
+            Self::Failed(error) => {
+                write!(f, "the section failed: {error}")?;
+                // The loss has no `source`, so a report would not show these otherwise.
+                for cause in std::iter::successors(error.source(), |&cause| cause.source()) {
+                    write!(f, ": {cause}")?;
+                }
+                Ok(())
+            }
+        }
     }
 }
 

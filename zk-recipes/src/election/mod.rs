@@ -22,12 +22,11 @@ mod observer;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use futures::future::BoxFuture;
 pub use observer::LeaderStream;
 use zk_client::Client;
 
 use crate::error::{Error, Result};
-use crate::lock::{Acquire, Lease, Lock, LockGuard, LockLost, Participant, Role, deref_to};
+use crate::lock::{Acquire, Lease, Lock, LockGuard, LockLost, Participant, Role, SectionResult, deref_to};
 use crate::telemetry::LockKind;
 
 /// Being the leader: the guard of a lock, with its lease, its fencing token and its signal of loss.
@@ -118,31 +117,29 @@ impl Election {
         self.lock.with_lock_blocking(task)
     }
 
-    /// [`lead_spawned`](Self::lead_spawned) for a task that returns a `Result`; see [`Lock::try_with_lock_spawned`].
+    /// [`lead_spawned`](Self::lead_spawned) for a task that can fail; see [`Lock::try_with_lock_spawned`].
     /// Unlike [`try_lead`](Self::try_lead), it waits to be the leader.
     ///
     /// # Errors
-    /// Gives the task's own error, or else that of the form without `try_`, converted to `E`.
-    pub fn try_lead_spawned<T, F, R, E>(&self, task: T) -> BoxFuture<'static, Result<R, E>>
+    /// Those of [`lead`](Self::lead) and of [`LockGuard::try_run_spawned`].
+    pub fn try_lead_spawned<T, F, R>(&self, task: T) -> Acquire<R>
     where
         T: FnOnce(Lease) -> F + Send + 'static,
-        F: Future<Output = Result<R, E>> + Send + 'static,
+        F: Future<Output = SectionResult<R>> + Send + 'static,
         R: Send + 'static,
-        E: From<Error> + Send + 'static,
     {
         self.lock.try_with_lock_spawned(task)
     }
 
-    /// [`lead_blocking`](Self::lead_blocking) for a task that returns a `Result`; see
+    /// [`lead_blocking`](Self::lead_blocking) for a task that can fail; see
     /// [`Lock::try_with_lock_blocking`]. Unlike [`try_lead`](Self::try_lead), it waits to be the leader.
     ///
     /// # Errors
-    /// Gives the task's own error, or else that of the form without `try_`, converted to `E`.
-    pub fn try_lead_blocking<T, R, E>(&self, task: T) -> BoxFuture<'static, Result<R, E>>
+    /// Those of [`lead`](Self::lead) and of [`LockGuard::try_run_spawned`].
+    pub fn try_lead_blocking<T, R>(&self, task: T) -> Acquire<R>
     where
-        T: FnOnce(Lease) -> Result<R, E> + Send + 'static,
+        T: FnOnce(Lease) -> SectionResult<R> + Send + 'static,
         R: Send + 'static,
-        E: From<Error> + Send + 'static,
     {
         self.lock.try_with_lock_blocking(task)
     }

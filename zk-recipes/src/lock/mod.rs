@@ -42,7 +42,7 @@ mod section;
 mod semaphore;
 mod task_runner;
 
-pub use crate::lock_lost::{LockLost, SectionEnd, SectionOutput};
+pub use crate::lock_lost::{LockLost, SectionEnd, SectionOutput, SectionResult};
 pub use guard::LockGuard;
 pub use handle::{Acquire, Lock};
 pub use keyed::KeyedMutex;

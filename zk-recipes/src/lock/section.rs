@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use futures::future::BoxFuture;
 use tokio::task::JoinHandle;
 use tracing::{Instrument, Span};
 use zk_client::RecipeExt;
@@ -16,7 +15,7 @@ use super::guard::LockGuard;
 use super::handle::{Acquire, Lock};
 use super::lease::Lease;
 use crate::error::{Error, Result};
-use crate::lock_lost::{LockLost, SectionEnd, SectionOutput};
+use crate::lock_lost::{LockLost, SectionEnd, SectionOutput, SectionResult};
 
 /// How long a finished section waits for the server to confirm its release.
 const RELEASE_WAIT: Duration = Duration::from_secs(1);
@@ -29,7 +28,7 @@ const RELEASE_WAIT: Duration = Duration::from_secs(1);
 /// | [`with_lock_blocking`](Self::with_lock_blocking) | The section runs to its end. | Its [`Lease`] says so. |
 /// | [`with_lock`](Self::with_lock) | The section is dropped. | The section is dropped. |
 ///
-/// Each has a form that starts with `try_`, for a section that returns a `Result`. Those wait for the lock like
+/// Each has a form that starts with `try_`, for a section that can fail. Those wait for the lock like
 /// the others. To bound the wait, use [`acquire_timeout`](Self::acquire_timeout) and then the guard's
 /// [`run_spawned`](LockGuard::run_spawned) or its like.
 impl<K: 'static> Lock<K> {
@@ -104,69 +103,65 @@ impl<K: 'static> Lock<K> {
         async move { guard.await?.run(section).await }
     }
 
-    /// [`with_lock_spawned`](Self::with_lock_spawned) for a section that returns a `Result`. The lock's errors
-    /// are converted to the section's error type, so there is one result and not two. If the section fails and
-    /// the lock is lost as well, the section's error is returned.
+    /// [`with_lock_spawned`](Self::with_lock_spawned) for a section that can fail. The section can use `?` on any
+    /// error, and the call gives one result and not two.
     ///
     /// ```
-    /// use zk_recipes::InterProcessMutex;
-    ///
-    /// type Failure = Box<dyn std::error::Error + Send + Sync>;
-    ///
-    /// async fn publish(mutex: &InterProcessMutex, text: String) -> Result<i64, Failure> {
-    ///     mutex
+    /// async fn publish(mutex: &zk_recipes::InterProcessMutex, text: String) -> anyhow::Result<()> {
+    ///     let number = mutex
     ///         .try_with_lock_spawned(|lease| async move {
     ///             let number: i64 = text.parse()?;
     ///             lease.transaction().create("/latest", text).commit().await?;
     ///             Ok(number)
     ///         })
-    ///         .await
+    ///         .await?;
+    ///     println!("published {number}");
+    ///     Ok(())
     /// }
-    /// # #[tokio::main] async fn main() -> Result<(), Failure> {
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
     /// # let server = zk_testserver::TestServer::start().await?;
     /// # let client = zk_client::Client::connect(server.connect_string()).await?;
-    /// # assert_eq!(publish(&InterProcessMutex::new(&client, "/lock")?, "7".into()).await?, 7);
-    /// # Ok(()) }
+    /// # publish(&zk_recipes::InterProcessMutex::new(&client, "/lock")?, "7".into()).await }
     /// ```
-    pub fn try_with_lock_spawned<S, F, T, E>(&self, section: S) -> BoxFuture<'static, Result<T, E>>
+    ///
+    /// The section's error is boxed, which is what lets Rust infer every type. To keep your own error type, call
+    /// the form without `try_`, and end it with `.await??`.
+    ///
+    /// # Errors
+    /// Those of [`acquire`](Self::acquire) and of [`LockGuard::try_run_spawned`].
+    pub fn try_with_lock_spawned<S, F, T>(&self, section: S) -> Acquire<T>
     where
         S: FnOnce(Lease<K>) -> F + Send + 'static,
-        F: Future<Output = Result<T, E>> + Send + 'static,
+        F: Future<Output = SectionResult<T>> + Send + 'static,
         T: Send + 'static,
-        E: From<Error> + Send + 'static,
     {
         let guard = self.acquire();
         Box::pin(async move { guard.await?.try_run_spawned(section).await })
     }
 
-    /// [`with_lock_blocking`](Self::with_lock_blocking) for a section that returns a `Result`; see
+    /// [`with_lock_blocking`](Self::with_lock_blocking) for a section that can fail; see
     /// [`try_with_lock_spawned`](Self::try_with_lock_spawned).
     ///
     /// # Errors
-    /// Gives the section's own error, or else that of the form without `try_`, converted to `E`.
-    pub fn try_with_lock_blocking<S, T, E>(&self, section: S) -> BoxFuture<'static, Result<T, E>>
+    /// Those of [`acquire`](Self::acquire) and of [`LockGuard::try_run_blocking`].
+    pub fn try_with_lock_blocking<S, T>(&self, section: S) -> Acquire<T>
     where
-        S: FnOnce(Lease<K>) -> Result<T, E> + Send + 'static,
+        S: FnOnce(Lease<K>) -> SectionResult<T> + Send + 'static,
         T: Send + 'static,
-        E: From<Error> + Send + 'static,
     {
         let guard = self.acquire();
         Box::pin(async move { guard.await?.try_run_blocking(section).await })
     }
 
-    /// [`with_lock`](Self::with_lock) for a section that returns a `Result`; see
+    /// [`with_lock`](Self::with_lock) for a section that can fail; see
     /// [`try_with_lock_spawned`](Self::try_with_lock_spawned).
     ///
     /// # Errors
-    /// Gives the section's own error, or else that of the form without `try_`, converted to `E`.
-    pub fn try_with_lock<S, F, T, E>(
-        &self,
-        section: S,
-    ) -> impl Future<Output = Result<T, E>> + use<K, S, F, T, E>
+    /// Those of [`acquire`](Self::acquire) and of [`LockGuard::try_run`].
+    pub fn try_with_lock<S, F, T>(&self, section: S) -> impl Future<Output = Result<T>> + use<K, S, F, T>
     where
         S: FnOnce(Lease<K>) -> F,
-        F: Future<Output = Result<T, E>>,
-        E: From<Error>,
+        F: Future<Output = SectionResult<T>>,
     {
         let guard = self.acquire();
         async move { guard.await?.try_run(section).await }
@@ -225,18 +220,18 @@ impl<K> LockGuard<K> {
         self.try_run(|lease| section(lease).map(Ok)).await
     }
 
-    /// [`run_spawned`](Self::run_spawned) for a section that returns a `Result`; see
+    /// [`run_spawned`](Self::run_spawned) for a section that can fail; see
     /// [`Lock::try_with_lock_spawned`].
     ///
     /// # Errors
-    /// Gives the section's own error, or else that of the form without `try_`, converted to `E`.
-    pub fn try_run_spawned<S, F, T, E>(self, section: S) -> BoxFuture<'static, Result<T, E>>
+    /// [`Error::Section`] if the section fails, and [`Error::LockLost`] as in the form without `try_`. If both
+    /// happen, the error is the loss, and [`Error::section_error`] gives the section's error.
+    pub fn try_run_spawned<S, F, T>(self, section: S) -> Acquire<T>
     where
         K: 'static,
         S: FnOnce(Lease<K>) -> F + Send + 'static,
-        F: Future<Output = Result<T, E>> + Send + 'static,
+        F: Future<Output = SectionResult<T>> + Send + 'static,
         T: Send + 'static,
-        E: From<Error> + Send + 'static,
     {
         Box::pin(async move {
             let grant = self.grant.clone();
@@ -249,17 +244,16 @@ impl<K> LockGuard<K> {
         })
     }
 
-    /// [`run_blocking`](Self::run_blocking) for a section that returns a `Result`; see
+    /// [`run_blocking`](Self::run_blocking) for a section that can fail; see
     /// [`Lock::try_with_lock_spawned`].
     ///
     /// # Errors
-    /// Gives the section's own error, or else that of the form without `try_`, converted to `E`.
-    pub fn try_run_blocking<S, T, E>(self, section: S) -> BoxFuture<'static, Result<T, E>>
+    /// As [`try_run_spawned`](Self::try_run_spawned).
+    pub fn try_run_blocking<S, T>(self, section: S) -> Acquire<T>
     where
         K: 'static,
-        S: FnOnce(Lease<K>) -> Result<T, E> + Send + 'static,
+        S: FnOnce(Lease<K>) -> SectionResult<T> + Send + 'static,
         T: Send + 'static,
-        E: From<Error> + Send + 'static,
     {
         Box::pin(async move {
             let grant = self.grant.clone();
@@ -274,14 +268,13 @@ impl<K> LockGuard<K> {
         })
     }
 
-    /// [`run`](Self::run) for a section that returns a `Result`; see [`Lock::try_with_lock_spawned`].
+    /// [`run`](Self::run) for a section that can fail; see [`Lock::try_with_lock_spawned`].
     ///
     /// # Errors
-    /// Gives the section's own error, or else that of the form without `try_`, converted to `E`.
-    pub async fn try_run<F, T, E>(self, section: impl FnOnce(Lease<K>) -> F) -> Result<T, E>
+    /// As [`try_run_spawned`](Self::try_run_spawned).
+    pub async fn try_run<F, T>(self, section: impl FnOnce(Lease<K>) -> F) -> Result<T>
     where
-        F: Future<Output = Result<T, E>>,
-        E: From<Error>,
+        F: Future<Output = SectionResult<T>>,
     {
         self.ensure_held()?;
         let result = self.until_lost(section(self.lease())).await?;
@@ -299,24 +292,25 @@ impl<K> LockGuard<K> {
     }
 
     /// Starts the release after a section that has returned `result`.
-    fn finish<R>(self, result: R) -> Finished<R> {
+    fn finish<T>(self, result: SectionResult<T>) -> Finished<T> {
         Finished { grant: self.grant.clone(), release: self.release(), result }
     }
 }
 
 /// A section that has returned, and the release that has begun. The release goes on if this is dropped.
-struct Finished<R> {
+struct Finished<T> {
     grant: Arc<Grant>,
     release: Acquire<()>,
-    result: R,
+    result: SectionResult<T>,
 }
 
-impl<T, E: From<Error>> Finished<Result<T, E>> {
-    /// Returns the section's result, or the loss of the lock with what `keep` makes of the section's output.
+impl<T> Finished<T> {
+    /// Returns the section's result, or the loss of the lock. A loss carries the section's error, or what `keep`
+    /// makes of its output.
     ///
     /// It waits briefly for the release, because only that shows whether somebody deleted the node of a hold
     /// that was too short to be watched. A delete that an outage holds up is no failure of the section.
-    async fn conclude(self, keep: impl FnOnce(T) -> SectionOutput) -> Result<T, E> {
+    async fn conclude(self, keep: impl FnOnce(T) -> SectionOutput) -> Result<T> {
         let Self { grant, release, result } = self;
         let client = &grant.client;
         let released = tokio::select! {
@@ -324,28 +318,27 @@ impl<T, E: From<Error>> Finished<Result<T, E>> {
             released = client.timeout(RELEASE_WAIT, release) => released.unwrap_or(Ok(())),
             _ = client.wait_for_status(|status| !status.is_connected()) => Ok(()),
         };
-        let output = result?;
-        match released {
-            Err(lost) if lost.lock_lost().is_some() => {
-                Err(lost.with_section_end(SectionEnd::Finished(keep(output))).into())
-            }
-            _ => Ok(output),
+        let loss = released.err().filter(|error| error.lock_lost().is_some());
+        match (result, loss) {
+            (Ok(output), None) => Ok(output),
+            (Err(cause), None) => Err(Error::Section(cause.into())),
+            (Ok(output), Some(loss)) => Err(loss.with_section_end(SectionEnd::Finished(keep(output)))),
+            (Err(cause), Some(loss)) => Err(loss.with_section_end(SectionEnd::Failed(cause.into()))),
         }
     }
 }
 
 /// Waits for the task that runs a section and owns its guard.
-async fn join<T, E>(grant: &Grant, task: JoinHandle<Result<Finished<Result<T, E>>>>) -> Result<T, E>
+async fn join<T>(grant: &Grant, task: JoinHandle<Result<Finished<T>>>) -> Result<T>
 where
     T: Send + 'static,
-    E: From<Error>,
 {
     match task.await {
         Ok(finished) => finished?.conclude(SectionOutput::new).await,
         Err(failure) => match failure.try_into_panic() {
             Ok(panic) => resume_unwind(panic),
             // The runtime has shut down.
-            Err(_) => Err(grant.lost(LockLost::Released).with_section_end(SectionEnd::Dropped).into()),
+            Err(_) => Err(grant.lost(LockLost::Released).with_section_end(SectionEnd::Dropped)),
         },
     }
 }

@@ -17,7 +17,7 @@ pub(super) async fn coordinate(layout: &Layout) -> Result<Infallible> {
     let lock = layout.coordinator_lock()?;
     loop {
         let guard = lock.acquire_patiently().await?;
-        let Err(error) = guard.try_run(|lease| keep_balanced(layout, lease)).await;
+        let Err(error) = guard.run(|lease| keep_balanced(layout, lease)).await.flatten();
         // A node that may not be read would end every later term too.
         if error.lock_lost().is_none_or(|reason| reason == LockLost::Unwatched) {
             return Err(error);

@@ -1,16 +1,18 @@
 //! Critical sections, when their caller is dropped, their lock is lost, or they fail.
 
+use std::num::ParseIntError;
 use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
 use futures::FutureExt;
 use testkit::{Fixture, eventually, soon};
 use tokio::sync::oneshot;
+use tokio::task::spawn_blocking;
 use tokio::time::Instant;
 use zk_client::Client;
 use zk_recipes::{
     Error, InterProcessMultiLock, InterProcessMutex, InterProcessReadWriteLock, InterProcessSemaphore,
-    LeaderLatch, LockLost, SectionEnd,
+    LeaderLatch, Lease, LockLost, SectionEnd, SectionResult,
 };
 
 fn mutex(client: &Client) -> InterProcessMutex {
@@ -150,35 +152,103 @@ async fn a_finished_section_does_not_wait_out_an_outage_for_its_release() {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error(transparent)]
+    Recipe(#[from] Error),
+    #[error(transparent)]
+    Number(#[from] ParseIntError),
+}
+
+/// Runs `text.parse()?` in one of the three forms, as the body of a function that has the error type `$error`.
+/// It is a macro because inference is what it tests.
+macro_rules! parse_under_the_lock {
+    ($name:ident, $error:ty) => {
+        async fn $name(client: &Client, form: u8, text: &'static str) -> Result<u32, $error> {
+            async fn helper() -> Result<(), $error> {
+                Ok(())
+            }
+            let section = move |lease: Lease| async move {
+                helper().await?;
+                lease.ensure_held()?;
+                Ok(text.parse()?)
+            };
+            let number = match form {
+                0 => mutex(client).try_with_lock(section).await?,
+                1 => mutex(client).try_with_lock_spawned(section).await?,
+                _ => mutex(client).try_with_lock_blocking(|_| Ok(text.parse()?)).await?,
+            };
+            Ok(number)
+        }
+    };
+}
+
 #[tokio::test]
 async fn a_section_with_its_own_result_gives_one_result() {
-    #[derive(Debug, thiserror::Error)]
-    enum Failure {
-        #[error(transparent)]
-        Recipe(#[from] Error),
-        #[error(transparent)]
-        Number(#[from] std::num::ParseIntError),
-    }
-
-    async fn parse(client: &Client, form: u8, text: &'static str) -> Result<u32, Failure> {
-        let mutex = mutex(client);
-        match form {
-            0 => mutex.try_with_lock(|_| async { Ok(text.parse()?) }).await,
-            1 => mutex.try_with_lock_spawned(|_| async { Ok(text.parse()?) }).await,
-            _ => mutex.try_with_lock_blocking(|_| Ok(text.parse()?)).await,
-        }
-    }
+    parse_under_the_lock!(with_anyhow, anyhow::Error);
+    parse_under_the_lock!(with_box, Box<dyn std::error::Error + Send + Sync>);
+    parse_under_the_lock!(parse, Failure);
 
     let fixture = Fixture::start().await;
     let client = fixture.client().await;
     let closed = fixture.client().await;
     closed.close().await;
+    let message = "seven".parse::<u32>().unwrap_err().to_string();
     for form in 0..3 {
         assert_eq!(parse(&client, form, "7").await.unwrap(), 7);
-        assert!(matches!(parse(&client, form, "seven").await, Err(Failure::Number(_))));
+        assert_eq!(with_anyhow(&client, form, "seven").await.unwrap_err().to_string(), message);
+        assert_eq!(with_box(&client, form, "seven").await.unwrap_err().to_string(), message);
+        let Err(Failure::Recipe(error)) = parse(&client, form, "seven").await else { panic!("it parsed") };
+        assert!(error.section_error().unwrap().is::<ParseIntError>());
+        assert_eq!(error.lock_lost(), None);
         assert!(matches!(parse(&closed, form, "7").await, Err(Failure::Recipe(error)) if error.is_closed()));
     }
     fixture.assert_no_leaks().await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_section_that_fails_after_a_loss_gives_the_caller_both() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    let operator = client.clone();
+    // It blocks, so that `try_with_lock` cannot drop it before its end.
+    let section = move |lease: Lease| {
+        futures::executor::block_on(operator.delete().for_path(lease.node_path()))?;
+        Err(anyhow::anyhow!("declined").context("paying").into())
+    };
+    let (first, second) = (section.clone(), section.clone());
+    let results: [zk_recipes::Result<()>; 3] = [
+        mutex(&client).try_with_lock(async |lease| first(lease)).await,
+        mutex(&client)
+            .try_with_lock_spawned(async move |lease| spawn_blocking(move || second(lease)).await?)
+            .await,
+        mutex(&client).try_with_lock_blocking(section).await,
+    ];
+    for result in results {
+        let error = result.unwrap_err();
+        assert_eq!(error.lock_lost(), Some(LockLost::NodeDeleted));
+        assert!(matches!(error.section_end(), Some(SectionEnd::Failed(_))));
+        assert_eq!(error.section_error().unwrap().to_string(), "paying");
+        assert!(error.to_string().ends_with("was deleted; the section failed: paying: declined"), "{error}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_failed_in_a_section_keeps_its_unknown_outcome_and_is_not_transient() {
+    let fixture = Fixture::in_memory().await;
+    let client = fixture.client().await;
+    let (cut_off, proxy) = fixture.proxied_client().await;
+    proxy.silence();
+    let write = cut_off.with_timeout(Duration::from_millis(10)).create().for_path("/a", "");
+    let cause = write.await.unwrap_err();
+    assert!(cause.is_outcome_unknown() && cause.is_transient());
+
+    let causes: [SectionResult<()>; 2] = [Err(cause.clone().into()), Err(Error::from(cause).into())];
+    for cause in causes {
+        let error = mutex(&client).try_with_lock(async |_| cause).await.unwrap_err();
+        assert!(error.is_outcome_unknown());
+        assert!(!error.is_transient());
+    }
 }
 
 #[tokio::test]
@@ -198,9 +268,8 @@ async fn every_lock_and_leadership_has_both_forms() {
     let latch = LeaderLatch::new(&client, "/election", "one").unwrap();
     assert!(latch.lead_spawned(|lease| async move { lease.is_held() }).await.unwrap());
     assert!(latch.lead_blocking(|lease| lease.is_held()).await.unwrap());
-    type Failure = Box<dyn std::error::Error + Send + Sync>;
-    assert!(latch.try_lead_spawned(|lease| async move { Ok::<_, Failure>(lease.is_held()) }).await.unwrap());
-    let failed = latch.try_lead_blocking(|_| Err::<(), Failure>("from the task".into())).await;
+    assert!(latch.try_lead_spawned(|lease| async move { Ok(lease.is_held()) }).await.unwrap());
+    let failed = latch.try_lead_blocking(|_| Err::<(), _>("from the task".into())).await;
     assert_eq!(failed.unwrap_err().to_string(), "from the task");
     fixture.assert_no_leaks().await;
 }
