@@ -14,7 +14,7 @@ use zk_client::{
 use zk_proto::{ConnectResponse, Record, ReplyHeader, Response, Secret, frame};
 use zk_testserver::{AnyServer, ApacheBuilder, ApacheServer, TestServer};
 
-use crate::support::{reconnect, secs, users};
+use crate::support::{reconnect, secs, users, without_runtime};
 
 /// Text is hashed as ISO 8859-1 where it fits, and a name travels in quotes.
 const USERS: [(&str, &str); 4] = [("bob", "pw"), ("zoë", "pässword"), ("李", "密码"), ("comma", "a,b=c:d")];
@@ -46,6 +46,13 @@ async fn rejection(builder: ClientBuilder) -> String {
         ErrorKind::AuthFailed(reason) => reason.clone(),
         other => panic!("{other}"),
     }
+}
+
+#[tokio::test]
+async fn a_caller_needs_no_runtime_to_log_in() {
+    let server = server().await;
+    let client = without_runtime(login(server.connect_string(), "bob", "pw").connect()).await.unwrap();
+    assert_eq!(users(&client, "sasl").await, ["bob"]);
 }
 
 #[tokio::test]

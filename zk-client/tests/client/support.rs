@@ -186,3 +186,10 @@ pub(crate) async fn assert_passes(child: Command) {
     let output = tokio::task::spawn_blocking(|| run(child)).await.unwrap();
     assert!(output.contains(" 1 passed"), "{output}");
 }
+
+/// Runs `work` on a thread that has no tokio runtime.
+pub(crate) async fn without_runtime<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
+    let (finish, finished) = tokio::sync::oneshot::channel();
+    std::thread::spawn(move || finish.send(futures::executor::block_on(work)).is_ok());
+    testkit::soon(finished).await.expect("the thread panicked")
+}

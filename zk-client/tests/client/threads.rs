@@ -33,6 +33,14 @@ async fn calls_streams_and_deadlines_work_with_no_runtime() {
 }
 
 #[tokio::test]
+async fn a_four_letter_word_needs_no_runtime() {
+    let fixture = Fixture::start().await;
+    let builder = fixture.builder();
+    let answers = without_runtime(async move { builder.four_letter_word("ruok").await }).await.unwrap();
+    assert_eq!(answers[0].1.as_deref().unwrap(), "imok");
+}
+
+#[tokio::test]
 async fn a_client_outlives_the_runtime_that_built_it_unless_it_was_put_there() {
     let fixture = Fixture::start().await;
     for stays_there in [false, true] {

@@ -17,7 +17,7 @@ use zk_client::rustls::{RootCertStore, ServerConfig, SupportedProtocolVersion, v
 use zk_client::{Client, ClientBuilder, ErrorKind, TlsFiles};
 use zk_testserver::TestServer;
 
-use crate::support::{assert_fails_with, reconnect, users};
+use crate::support::{assert_fails_with, reconnect, users, without_runtime};
 
 /// Ends TLS in front of a bundled server, as a proxy would, and wants a client certificate.
 struct Front {
@@ -107,6 +107,15 @@ async fn both_versions_carry_a_session_over_a_custom_dialer() {
         client.close().await;
         assert_eq!(front.server.sessions().len(), 0);
     }
+}
+
+#[tokio::test]
+async fn a_caller_needs_no_runtime_to_connect() {
+    let authority = Authority::new("ca");
+    let front = Front::start(&authority, &version::TLS13).await;
+    let builder = front.builder("zk.invalid").tls(files(&authority, &authority, "app"));
+    let client = without_runtime(builder.connect()).await.unwrap();
+    without_runtime(client.get_data().for_path("/")).await.unwrap();
 }
 
 #[tokio::test(start_paused = true)]
