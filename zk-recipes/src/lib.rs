@@ -31,7 +31,7 @@
 //!
 //! # Which recipe
 //!
-//! Each module opens with a tour. Its types are also exported here, at the crate's root.
+//! Each module opens with its guide. Its types are also exported here, at the crate's root.
 //!
 //! | To | Use | Module |
 //! |---|---|---|
@@ -69,6 +69,9 @@
 //! | `tower` | Service discovery as a `Discover`, for tower's load balancer |
 //! | `cron` | Cron expressions with time zones for [`ScheduledJob`] |
 //! | `metrics` | Metrics of the recipes and the client, through the `metrics` crate |
+
+// Most modules include a page of the manual. They leave it out of doctests, because the crate `examples` runs the
+// Rust of every page, with the features and libraries that it needs.
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 

@@ -1,12 +1,7 @@
 //! Barriers, which make processes wait for a signal or for each other.
 //!
-//! - A [`DistributedBarrier`] holds back everybody who waits on it until somebody removes it. Use it to keep
-//!   services from starting while a migration runs.
-//! - A [`DistributedDoubleBarrier`] lets a group begin a phase once enough members have arrived, and end it once all
-//!   of them are done. Entering returns a [`BarrierMember`], which is what leaves.
-//!
-//! Waiting lasts through outages and new sessions, and each wait has a `_timeout` form. Both barriers use Apache
-//! Curator's nodes, so Java processes can take part.
+//! Start at [`DistributedBarrier`] or [`DistributedDoubleBarrier`].
+#![cfg_attr(all(doc, not(doctest)), doc = include_str!("../manual_links.md"), doc = include_str!("../../docs/barriers.md"))]
 
 mod deletes;
 mod double;

@@ -1,11 +1,8 @@
-//! Service discovery: servers register their addresses, and callers pick among them. Needs the feature `discovery`.
+//! Service discovery: servers register their addresses, and callers pick among them.
 //!
-//! - [`ServiceDiscovery`] is the registry. An instance is stored at `<base>/<name>/<id>`, in Curator's JSON, so Java
-//!   services can share the registry.
-//! - A server [registers](ServiceDiscovery::register) a [`ServiceInstance`], and keeps the [`Registration`] for as
-//!   long as it serves.
-//! - A caller keeps a [`ServiceProvider`]. It picks an instance from memory, and ejects instances whose calls fail.
-//! - With the feature `tower`, a provider also feeds tower's load balancer: see `ServiceProvider::discover`.
+//! Start at [`ServiceDiscovery`]. Its page of the manual follows, which also covers the modules
+//! [`group`](crate::group) and [`node`](crate::node).
+#![cfg_attr(all(doc, not(doctest)), doc = include_str!("../manual_links.md"), doc = include_str!("../../docs/discovery.md"))]
 
 mod coerce;
 mod health;

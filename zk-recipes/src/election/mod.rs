@@ -1,21 +1,7 @@
 //! Leader election, shared with Curator's `LeaderLatch` and `LeaderSelector`.
 //!
-//! ```
-//! # #[tokio::main(flavor = "current_thread")]
-//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! # let server = zk_testserver::TestServer::start().await?;
-//! # let client = zk_client::Client::connect(server.connect_string()).await?;
-//! let latch = zk_recipes::LeaderLatch::new(&client, "/elections/scheduler", "node-1")?;
-//! let leadership = latch.lead().await?; // Runs for election, and waits to win.
-//! assert!(leadership.is_held());
-//! leadership.resign().await?;
-//! # Ok(()) }
-//! ```
-//!
-//! An election is a [mutex](crate::lock) whose nodes carry the candidates' ids. [`Leadership`] is its guard, so a
-//! leader that is cut off stops before the next one starts. [`LeaderLatch`] and [`LeaderSelector`] both have the
-//! calls of [`Election`], of which [`lead_repeatedly`](Election::lead_repeatedly) runs a task in every term.
-//! A [`LeaderStream`] follows the leader without running for election.
+//! Start at [`LeaderLatch`] or [`LeaderSelector`], which both have the calls of [`Election`].
+#![cfg_attr(all(doc, not(doctest)), doc = include_str!("../manual_links.md"), doc = include_str!("../../docs/elections.md"))]
 
 mod observer;
 

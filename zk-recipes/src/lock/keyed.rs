@@ -12,21 +12,8 @@ const LONGEST_NAME: usize = 255;
 /// How many bytes of such a name are kept, so that an operator can still recognise it.
 const KEPT_PREFIX: usize = 64;
 
-/// One [`InterProcessMutex`] for each key, where a key is any text: with slashes or emoji, empty or very long.
-/// Different keys never share a lock.
-///
-/// It keeps nothing for a key, in memory or on the server, once the key's lock is free. Clones are cheap.
-///
-/// ```
-/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
-/// # let server = zk_testserver::TestServer::start().await?;
-/// # let client = zk_client::Client::connect(server.connect_string()).await?;
-/// let customers = zk_recipes::KeyedMutex::new(&client, "/locks/customer")?;
-/// let guard = customers.lock_for("acme/emea")?.acquire().await?;
-/// assert_eq!(guard.path(), "/locks/customer/acme%2Femea");
-/// assert!(customers.lock_for("acme")?.try_acquire().await?.is_some());
-/// # Ok(()) }
-/// ```
+/// One [`InterProcessMutex`] for each key, where a key is any text. Clones are cheap.
+#[cfg_attr(all(doc, not(doctest)), doc = include_str!("../manual_links.md"), doc = include_str!("../../docs/keyed-locks.md"))]
 #[derive(Debug, Clone)]
 pub struct KeyedMutex {
     client: Client,
@@ -50,10 +37,7 @@ impl KeyedMutex {
 
     /// The mutex of `key`. Nothing is sent.
     ///
-    /// A plain key's lock is at `<path>/<key>`, where Java's `InterProcessMutex` can share it. A key is plain if
-    /// it is a valid node name of at most 255 bytes without `%`. In other keys, `%` and each character that a
-    /// name cannot have are percent-encoded. If the name is then too long, its end is replaced by the key's
-    /// SHA-256 digest. Keys are compared byte for byte.
+    /// A plain key's lock is at `<path>/<key>`, and other keys are [escaped](Self#what-is-stored).
     ///
     /// # Errors
     /// No key causes one.

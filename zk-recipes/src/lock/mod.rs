@@ -1,29 +1,8 @@
-//! Distributed locks in Curator's node layouts, so that Rust and Java services can share them.
+//! Distributed locks: mutexes, a read-write lock, a semaphore and a multi-lock.
 //!
-//! ```
-//! # #[tokio::main(flavor = "current_thread")]
-//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! # let server = zk_testserver::TestServer::start().await?;
-//! # let client = zk_client::Client::connect(server.connect_string()).await?;
-//! let mutex = zk_recipes::InterProcessMutex::new(&client, "/locks/invoice-42")?;
-//! let guard = mutex.acquire().await?;
-//! println!("held, with fencing token {}", guard.fencing_token());
-//! guard.release().await?; // Dropping the guard releases the lock too.
-//! # Ok(()) }
-//! ```
-//!
-//! | Lock | Holders |
-//! |---|---|
-//! | [`InterProcessMutex`] | one |
-//! | [`InterProcessReadWriteLock`] | many readers, or one writer |
-//! | [`InterProcessSemaphore`] | up to a limit |
-//! | [`InterProcessSemaphoreMutex`] | one, in a semaphore's layout |
-//! | [`InterProcessMultiLock`] | those of its members, taken all or none |
-//!
-//! All are fair, and all have the calls of [`Lock`]. Acquiring gives a [`LockGuard`]. An outage can cost a holder its
-//! lock, and the guard knows that before the ensemble can grant the lock to another: [`Lease`] has the ways to
-//! ask, and the fencing token that lets a store refuse a former holder. An [`Owner`] re-enters a lock, and
-//! [`Participant`]s say who holds it and who waits.
+//! Start at [`InterProcessMutex`]. Every lock has the calls of [`Lock`], and acquiring gives a [`LockGuard`] with
+//! the methods of its [`Lease`].
+#![cfg_attr(all(doc, not(doctest)), doc = include_str!("../manual_links.md"), doc = include_str!("../../docs/locks.md"))]
 
 // Three layers, each of which uses only those below it: the public types in this folder, `acquire`, and `queue`.
 
@@ -71,3 +50,10 @@ macro_rules! deref_to {
     };
 }
 pub(crate) use deref_to;
+
+/// Running code under a lock: in a request handler, on a blocking thread, or from synchronous code.
+///
+/// This module holds only documentation.
+#[cfg_attr(all(doc, not(doctest)), doc = include_str!("../manual_links.md"), doc = include_str!("../../docs/critical-sections.md"))]
+#[cfg(doc)]
+pub mod critical_sections {}

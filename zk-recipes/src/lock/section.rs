@@ -22,14 +22,8 @@ const RELEASE_WAIT: Duration = Duration::from_secs(1);
 
 /// # Critical sections
 ///
-/// | Call | If the caller is dropped | If the lock is lost |
-/// |---|---|---|
-/// | [`with_lock_spawned`](Self::with_lock_spawned) | The section runs to its end. | Its [`Lease`] says so. |
-/// | [`with_lock_blocking`](Self::with_lock_blocking) | The section runs to its end. | Its [`Lease`] says so. |
-/// | [`with_lock`](Self::with_lock) | The section is dropped. | The section is dropped. |
-///
-/// Each has a form that starts with `try_`, for a section that can fail. Those wait for the lock like
-/// the others. To bound the wait, use [`acquire_timeout`](Self::acquire_timeout) and then the guard's
+/// [The manual](super::critical_sections#which-form-to-use) compares these forms. All of them wait for the lock
+/// without limit. To bound the wait, use [`acquire_timeout`](Self::acquire_timeout) and then the guard's
 /// [`run_spawned`](LockGuard::run_spawned) or its like.
 impl<K: 'static> Lock<K> {
     /// Acquires the lock, runs `section` as a task of its own, and releases the lock when that has ended.

@@ -1,11 +1,7 @@
 //! Spreading named partitions, such as shards or tenants, over the live replicas of a service.
 //!
-//! Each replica makes a [`Partitioner`] with the same path and partitions, and calls [`run`](Partitioner::run)
-//! with a task. The task is spawned for each partition that the replica owns, with a [`Lease`] on it.
-//!
-//! One member is elected as the coordinator, and writes each member's share into that member's node. A member
-//! then takes the lock of each partition in its share. So the locks alone rule out two owners, and the
-//! coordinator only decides who should own what.
+//! Start at [`Partitioner`].
+#![cfg_attr(all(doc, not(doctest)), doc = include_str!("../manual_links.md"), doc = include_str!("../../docs/partitions.md"))]
 
 mod assignment;
 mod coordinator;

@@ -1,19 +1,8 @@
 //! Work queues that deliver each item at least once, to one consumer at a time.
 //!
-//! | Queue | Items come out |
-//! |---|---|
-//! | [`DistributedQueue`] | in the order in which they were put |
-//! | [`DistributedPriorityQueue`] | by priority, the lowest number first |
-//! | [`DistributedDelayQueue`] | once they are due |
-//! | [`DistributedIdQueue`] | in the order in which they were put, unless they are removed by id first |
-//!
-//! All four are forms of [`Queue`]. A producer calls `put`. A worker starts a [`QueueConsumer`], takes a
-//! [`Delivery`] from it, does the work, and acknowledges the delivery. An item that is not acknowledged is delivered
-//! again, also when its consumer crashes, so the work must be safe to repeat.
-//!
-//! An item is a persistent sequential node, and a consumer holds an ephemeral lock node while it works on one. These
-//! are Apache Curator's nodes, so Java producers and consumers can share a queue. The servers keep every item in
-//! memory: put small items, such as the id of a job.
+//! Start at [`DistributedQueue`]. Every queue is a form of [`Queue`], whose [`QueueConsumer`] gives a [`Delivery`]
+//! for each item.
+#![cfg_attr(all(doc, not(doctest)), doc = include_str!("../manual_links.md"), doc = include_str!("../../docs/queues.md"))]
 
 // Each file uses only those below it in this list.
 //

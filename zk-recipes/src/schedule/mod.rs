@@ -1,10 +1,7 @@
 //! Periodic jobs that run on one replica of a service at a time.
 //!
-//! Each replica makes a [`ScheduledJob`] with the same path and schedule, and calls [`run`](ScheduledJob::run)
-//! with a task. The replica that holds the job's lock runs each due time, and the others wait to take over.
-//!
-//! The start and the end of each run are recorded in a node. So the next replica knows what was missed, which
-//! [`MissedRuns`] deals with, and what was cut short, which [`InterruptedRuns`] deals with.
+//! Start at [`ScheduledJob`].
+#![cfg_attr(all(doc, not(doctest)), doc = include_str!("../manual_links.md"), doc = include_str!("../../docs/scheduled-jobs.md"))]
 
 mod due_times;
 mod policy;

@@ -1,19 +1,7 @@
 //! Counters and shared values, each stored in one persistent node.
 //!
-//! | To | Use |
-//! |---|---|
-//! | count from many processes | [`DistributedAtomicLong`], [`DistributedAtomicInteger`] |
-//! | hand out unique ids quickly | [`CachedAtomicLong`] |
-//! | change bytes by compare-and-set | [`DistributedAtomicValue`] |
-//! | keep a live copy of a value in every process | [`SharedValue`], [`SharedCount`] |
-//!
-//! The atomic types read from the server at each call. The shared types read from memory, and follow the server
-//! with a watch. All of them store the same bytes as Curator's classes of the same names.
-//!
-//! A change is applied exactly once, even if its reply is lost, and only to the node that it read: a node that was
-//! deleted and created again is not mistaken for the old one. For that, each change briefly creates an ephemeral
-//! child of the value's node. Where the server refuses that child, changes still work, but a lost reply can end in
-//! an [unknown outcome](crate::Error::is_outcome_unknown).
+//! Start at [`DistributedAtomicLong`] or [`SharedValue`].
+#![cfg_attr(all(doc, not(doctest)), doc = include_str!("../manual_links.md"), doc = include_str!("../../docs/counters.md"))]
 
 mod atomic_number;
 mod atomic_value;

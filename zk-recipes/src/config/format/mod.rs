@@ -1,14 +1,7 @@
 //! How config values are read from a node's bytes and written to them.
 //!
-//! | Format | Feature | Reads | Writes |
-//! |---|---|---|---|
-//! | `Json`, `Toml`, `Yaml`, `Properties` | `json`, `toml`, `yaml`, `properties` | `Deserialize` | `Serialize` |
-//! | [`Text`] | none | `FromStr` | `Display` |
-//! | [`from_text`], [`from_bytes`] | none | with your function | no |
-//! | your own type | none | [`Decode`] | [`Encode`] |
-//!
-//! Text formats read values as editors save them. A byte-order mark (UTF-8 or UTF-16), CRLF and newlines at the
-//! end change nothing, and a value of only white space is empty.
+//! [The table of formats](super#formats) says what each one reads and writes, and which feature it needs. For a
+//! format of your own, implement [`Decode`] and [`Encode`].
 //!
 //! ```
 //! use zk_recipes::format::{Decode, Text};
