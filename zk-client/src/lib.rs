@@ -90,6 +90,7 @@ mod watch;
 mod wire;
 
 pub use builder::{ClientBuilder, ClientSettings};
+#[doc(no_inline)]
 pub use bytes::Bytes;
 pub use cleanup::ProtectedNode;
 pub use data::{Children, Created, IntoData, NodeData};
