@@ -61,13 +61,28 @@ pub(crate) fn spawn(core: &Arc<Core>) {
 
 /// Hands in a job. It never blocks, spawns or fails, so `Drop` can call it.
 fn submit(client: &Client, path: ServerPath, task: Task) -> PendingDelete {
+    let (done, pending) = begin_job(client.core());
+    hand_in(client, path, task, done);
+    pending
+}
+
+/// Counts a job as pending, until [`finish_job`].
+fn begin_job(core: &Core) -> (Done, PendingDelete) {
     let (done, result) = oneshot::channel();
-    client.core().driver.demand.add_cleanup();
+    core.driver.demand.add_cleanup();
+    (done, PendingDelete(result))
+}
+
+/// Gives a job that has been counted to the task that runs them.
+fn hand_in(client: &Client, path: ServerPath, task: Task, done: Done) {
     if let Some(jobs) = client.core().extensions.get::<Cleanups>().jobs.get() {
         // After a close the job is dropped, which tells whoever waits for it.
         let _ = jobs.send(Job { client: client.for_cleanup(), path, task, waiters: vec![done] });
     }
-    PendingDelete(result)
+}
+
+fn first_try_options() -> SendOptions {
+    SendOptions { cleanup: true, needs_quorum: true, shares_transaction: true, ..SendOptions::default() }
 }
 
 /// Queues a job's first requests ahead of every later call, unless they are too large to send.
@@ -75,9 +90,7 @@ fn send_now(core: &Core, requests: Vec<Request>) -> Option<PendingReplies> {
     if requests.iter().any(|request| request.frame_length() > core.settings.max_request_size) {
         return None;
     }
-    let options =
-        SendOptions { cleanup: true, needs_quorum: true, shares_transaction: true, ..SendOptions::default() };
-    let (group, pending) = RequestGroup::new(requests, options);
+    let (group, pending) = RequestGroup::new(requests, first_try_options());
     core.driver.post(Command::Send(group));
     Some(pending)
 }

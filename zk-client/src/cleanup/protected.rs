@@ -6,10 +6,10 @@ use std::sync::Arc;
 use zk_proto::{ANY_VERSION, ErrorCode, Request, Response, path};
 
 use super::listings::Listing;
-use super::{Cleanups, PendingDelete, Task, send_now, submit};
+use super::{Cleanups, PendingDelete, Task, begin_job, finish_job, first_try_options, hand_in, submit};
 use crate::call::{Call, Doubt};
 use crate::scope::ServerPath;
-use crate::session::{Failure, PendingReplies};
+use crate::session::{Answers, Command, Failure, Reply, RequestGroup};
 use crate::{Client, Created, ErrorKind, Pending, Result};
 
 /// The owner of a node whose name starts with Curator's protection prefix, `_c_<uuid>-`. For recipes that send
@@ -143,9 +143,30 @@ impl ProtectedNode {
 
     fn start_removal(&mut self) -> PendingDelete {
         let confirmed = std::mem::replace(&mut self.state, State::Disarmed) == State::Confirmed;
-        let first_try = confirmed.then(|| send_now(self.client.core(), vec![delete(&self.path)])).flatten();
-        let removal = Removal { confirmed, first_try, _kept: self.kept.take() };
-        submit(&self.client, self.path.clone(), Task::Protected(removal))
+        let mut removal = Removal { confirmed, first_try: None, _kept: self.kept.take() };
+        let core = self.client.core();
+        let request = delete(&self.path);
+        if !confirmed || request.frame_length() > core.settings.max_request_size {
+            return submit(&self.client, self.path.clone(), Task::Protected(removal));
+        }
+
+        // Nearly every first try succeeds. It then ends on the session's thread, and no worker has to wake up.
+        let (done, pending) = begin_job(core);
+        let client = self.client.clone();
+        let path = self.path.clone();
+        let conclude = move |answers: Answers| {
+            if let [Ok(Reply { result: Ok(_), .. })] = answers[..] {
+                drop(removal);
+                let _ = done.send(Ok(true));
+                finish_job(client.core());
+            } else {
+                removal.first_try = Some(answers);
+                hand_in(&client, path, Task::Protected(removal), done);
+            }
+        };
+        let group = RequestGroup::with_callback(vec![request], first_try_options(), conclude);
+        core.driver.post(Command::Send(group));
+        pending
     }
 }
 
@@ -194,15 +215,14 @@ async fn search(call: &mut Call<'_>, prefix: &str, listing: Listing) -> Result<V
 /// No later node can have this name, so deleting it again does no harm.
 pub(super) struct Removal {
     confirmed: bool,
-    first_try: Option<PendingReplies>,
+    first_try: Option<Answers>,
     _kept: Option<Kept>,
 }
 
 impl Removal {
     pub(super) async fn try_once(&mut self, call: &mut Call<'_>, path: &str) -> Result<bool> {
         let mut first_try = None;
-        if let Some(pending) = self.first_try.take() {
-            let answers = pending.answers.await.map_err(|_| call.failed(Failure::Closed))?;
+        if let Some(answers) = self.first_try.take() {
             if let [Err(Failure::RolledBack { may_be_cause })] = answers[..] {
                 call.options.shares_transaction = !may_be_cause;
             } else {

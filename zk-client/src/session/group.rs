@@ -1,5 +1,6 @@
 //! Requests that are sent together, and what becomes of each.
 
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -90,7 +91,19 @@ pub(crate) struct RequestGroup {
     /// What its creates add to the session's ephemeral nodes.
     pub(super) ephemeral_bytes: usize,
     taken: Option<Arc<AtomicBool>>,
-    caller: oneshot::Sender<Answers>,
+    recipient: Recipient,
+}
+
+/// Who gets a group's answers.
+enum Recipient {
+    Caller(oneshot::Sender<Answers>),
+    Callback(Box<dyn FnOnce(Answers) + Send>),
+}
+
+impl fmt::Debug for Recipient {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Recipient").finish_non_exhaustive()
+    }
 }
 
 /// The caller's end of a group. Dropping it withdraws a group that has not started.
@@ -117,7 +130,26 @@ impl RequestGroup {
         let taken = requests.iter().any(Request::is_write).then(Arc::default);
         let (caller, answers) = oneshot::channel();
         let pending = PendingReplies { answers, taken: taken.clone() };
-        let group = Self {
+        (Self::for_recipient(requests, options, taken, Recipient::Caller(caller)), pending)
+    }
+
+    /// A group that cannot be withdrawn, and whose answers wake no task. `callback` runs on the session's thread, so
+    /// it must be short and must not log. It is dropped if the driver ends first.
+    pub(crate) fn with_callback(
+        requests: Vec<Request>,
+        options: SendOptions,
+        callback: impl FnOnce(Answers) + Send + 'static,
+    ) -> Self {
+        Self::for_recipient(requests, options, None, Recipient::Callback(Box::new(callback)))
+    }
+
+    fn for_recipient(
+        requests: Vec<Request>,
+        options: SendOptions,
+        taken: Option<Arc<AtomicBool>>,
+        recipient: Recipient,
+    ) -> Self {
+        Self {
             share: if options.shares_transaction { Share::of(&requests) } else { None },
             ephemeral_bytes: requests.iter().map(ephemerals::bytes_created).sum(),
             answers: Answers::with_capacity(requests.len()),
@@ -125,9 +157,8 @@ impl RequestGroup {
             unanswered: 0,
             options,
             taken,
-            caller,
-        };
-        (group, pending)
+            recipient,
+        }
     }
 
     pub(super) fn unsent(&self) -> &[Request] {
@@ -135,7 +166,7 @@ impl RequestGroup {
     }
 
     pub(super) fn is_wanted(&self) -> bool {
-        !self.caller.is_closed()
+        !matches!(&self.recipient, Recipient::Caller(caller) if caller.is_closed())
     }
 
     /// Commits to sending the group. Returns false if its caller has withdrawn it.
@@ -161,7 +192,10 @@ impl RequestGroup {
 
     /// Hands the answers to the caller. If the caller has left, dropping them removes any watches in them.
     pub(super) fn deliver(self) {
-        let _ = self.caller.send(self.answers);
+        match self.recipient {
+            Recipient::Caller(caller) => drop(caller.send(self.answers)),
+            Recipient::Callback(callback) => callback(self.answers),
+        }
     }
 
     /// Ends a group whose connection broke.
