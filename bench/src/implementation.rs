@@ -38,7 +38,12 @@ impl Implementation {
 
     /// Whether the floor means anything for this work. Elsewhere its absence needs no reason.
     pub(crate) fn has_floor(work: &Work) -> bool {
-        matches!(work, Work::Requests { .. } | Work::FreeLock { lock: Lock::Mutex, new_paths: false })
+        matches!(
+            work,
+            Work::Requests { .. }
+                | Work::FreeLock { lock: Lock::Mutex, new_paths: false }
+                | Work::LockPerKey { some_fail: false, .. }
+        )
     }
 
     /// Why this client cannot do the work.

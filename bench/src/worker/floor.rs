@@ -10,7 +10,7 @@ use zk_proto::{
     ANY_VERSION, Acl, CreateKind, CreateRequest, MultiOp, MultiResult, OpCode, Perms, Request, Response,
 };
 
-use super::announce;
+use super::{announce, floor_locks};
 use crate::job::{Job, Report, SETTLING, Work};
 use crate::socket::Socket;
 use crate::tree::{check_value, value};
@@ -26,6 +26,7 @@ pub(super) fn run(job: &Job) -> Result<Report> {
             requests(&mut sockets[0], job, tasks, writes_in_ten, batch, most)
         }
         Work::FreeLock { .. } => free_lock(&mut sockets[0], job),
+        Work::LockPerKey { tasks, some_fail: false } => floor_locks::per_key(&mut sockets[0], job, tasks),
         Work::Populate { sessions, nodes } => populate(&mut sockets, job, sessions, nodes),
         _ => bail!("there is no floor for this work"),
     }?;

@@ -3,6 +3,7 @@
 mod creates;
 mod fleet;
 mod floor;
+mod floor_locks;
 mod locks;
 mod ours;
 mod reads;
