@@ -8,11 +8,12 @@ use tokio::time::Instant;
 use zk_client::{Client, LeaseKeeper, Pending, ProtectedNode, RecipeExt, Result, SessionId, path};
 
 use super::directory::Directory;
+use super::inbox::Inbox;
 use super::local_queue::{Incarnation, LocalQueue};
 use super::names::{Role, SequenceNode, split_sequence};
 use super::node_state::NodeState;
 use super::planner::WATCH_DELAY;
-use super::watcher::{Inbox, Member, Message};
+use super::watcher::{Member, Message};
 use crate::lock_lost::LockLost;
 
 /// A reply that took longer than this to reach its caller no longer shows that the node exists.
@@ -38,7 +39,7 @@ pub(crate) struct Contender {
 #[derive(Debug)]
 struct Membership {
     node: SequenceNode,
-    watcher: Inbox,
+    watcher: Arc<Inbox>,
     /// When the node was last seen, for a holder whose node is not watched from the start.
     seen_at: Option<Instant>,
 }
@@ -106,10 +107,9 @@ impl Contender {
     }
 
     /// `directory_czxid` is that of the directory that the node is in, if it was read.
-    fn watcher(&self, directory_czxid: Option<i64>) -> Inbox {
+    fn watcher(&self, directory_czxid: Option<i64>) -> Arc<Inbox> {
         let from_zxid = directory_czxid.unwrap_or(self.czxid);
-        self.queue
-            .watcher(&self.directory, Incarnation { session: self.session, from_zxid, to_zxid: self.czxid })
+        self.queue.watcher(Incarnation { session: self.session, from_zxid, to_zxid: self.czxid })
     }
 
     /// Joins the watcher as a holder. A request that was sent at `seen_at` showed nobody in the node's way.
@@ -125,11 +125,11 @@ impl Contender {
         }
     }
 
-    fn hold(&mut self, watcher: Inbox, seen_at: Instant) {
+    fn hold(&mut self, watcher: Arc<Inbox>, seen_at: Instant) {
         let node = self.sequence_node();
         let member = Member::new(self.state.clone());
-        // If the watcher has ended, the message is dropped, and its member ends the node's state.
-        let _ = watcher.send(Message::Hold { node: node.clone(), member, watch_at: seen_at + WATCH_DELAY });
+        let watch_at = seen_at + WATCH_DELAY;
+        watcher.send(&self.directory, Message::Hold { node: node.clone(), member, watch_at });
         self.membership = Some(Membership { node, watcher, seen_at: Some(seen_at) });
     }
 
@@ -142,7 +142,7 @@ impl Contender {
         let watcher = self.watcher(directory_czxid);
         let node = self.sequence_node();
         let member = Member::new(self.state.clone());
-        let _ = watcher.send(Message::Wait { node: node.clone(), member, listing });
+        watcher.send(&self.directory, Message::Wait { node: node.clone(), member, listing });
         self.membership = Some(Membership { node, watcher, seen_at: None });
         self.lease_keeper = None;
     }
@@ -185,7 +185,7 @@ impl Contender {
             departures.record(&name);
         }
         if let Some(Membership { node, watcher, .. }) = self.membership.take() {
-            let _ = watcher.send(Message::Leave { node, blocks_until_deleted });
+            watcher.send(&self.directory, Message::Leave { node, blocks_until_deleted });
         }
         self.queue.contenders.fetch_sub(1, Ordering::Relaxed);
         Some(deleted)

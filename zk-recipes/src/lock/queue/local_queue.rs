@@ -9,9 +9,9 @@ use zk_client::{RecipeExt, SessionId};
 
 use super::cleanup::InUse;
 use super::directory::Directory;
+use super::inbox::Inbox;
 use super::planner::{self, EnqueueFacts, EnqueuePlan};
 use super::waiter_slots::WaiterSlots;
-use super::watcher::{Inbox, QueueWatcher};
 
 /// There is one for each client.
 #[derive(Debug, Default)]
@@ -28,7 +28,7 @@ pub(crate) struct LocalQueue {
     pub(super) in_use: InUse,
     pub(super) contenders: AtomicUsize,
     pub(crate) waiter_slots: WaiterSlots,
-    watcher: Mutex<Option<(Incarnation, Inbox)>>,
+    watcher: Mutex<Option<(Incarnation, Arc<Inbox>)>>,
 }
 
 /// One life of a directory, within one session. Sequence numbers start again when a directory is deleted and
@@ -94,9 +94,9 @@ impl LocalQueue {
         self.registry.last_directory_was_new.store(levels > 0, Ordering::Relaxed);
     }
 
-    /// Returns the inbox of the watcher for this incarnation, which is started if there is none. An earlier watcher
+    /// Returns the inbox of the watcher for this incarnation, or a new one if there is none. An earlier watcher
     /// carries on until its contenders have left, and the two see each other's nodes as those of another client.
-    pub(super) fn watcher(&self, directory: &Directory, incarnation: Incarnation) -> Inbox {
+    pub(super) fn watcher(&self, incarnation: Incarnation) -> Arc<Inbox> {
         let mut current = self.watcher.lock();
         if let Some((known, inbox)) = &mut *current
             && known.is_same_as(&incarnation)
@@ -106,7 +106,7 @@ impl LocalQueue {
             known.to_zxid = known.to_zxid.max(incarnation.to_zxid);
             return inbox.clone();
         }
-        let inbox = QueueWatcher::spawn(directory, incarnation.session);
+        let inbox = Inbox::new(incarnation.session);
         *current = Some((incarnation, inbox.clone()));
         inbox
     }

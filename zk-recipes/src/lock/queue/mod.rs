@@ -12,6 +12,7 @@
 //! | `enqueue` | creates contenders' nodes, with any missing parents, and reads the directory |
 //! | `contender` | owns one node from before its creation until its deletion |
 //! | `local_queue` | what a client's contenders in one directory share: the watcher, and the bound on waiters |
+//! | `inbox` | how contenders reach the watcher, which starts only when it has something to do |
 //! | `watcher` | the task that owns the watches and the clock, and feeds `state` |
 //! | `waiter_slots` | the bound on waiters with nodes, and the queue in memory behind it |
 //! | `cleanup` | removes the directories of locks that are no longer used |
@@ -26,6 +27,7 @@ mod contender;
 mod departures;
 mod directory;
 mod enqueue;
+mod inbox;
 mod local_queue;
 mod names;
 mod node_state;

@@ -26,9 +26,6 @@ use super::state::{Action, Event, QueueState};
 use crate::lock_lost::LockLost;
 use crate::steps::{is_refusal, patient, tolerate};
 
-/// The sending end of a watcher's inbox. Each contender sends at most two messages, which bounds the inbox.
-pub(super) type Inbox = mpsc::UnboundedSender<Message>;
-
 #[derive(Debug)]
 pub(super) enum Message {
     Hold { node: SequenceNode, member: Member, watch_at: Instant },
@@ -112,7 +109,7 @@ pub(super) struct QueueWatcher {
 
 impl QueueWatcher {
     /// Starts a watcher. It ends when the last sender is gone and the nodes that it watched are deleted.
-    pub(super) fn spawn(directory: &Directory, session: SessionId) -> Inbox {
+    pub(super) fn spawn(directory: &Directory, session: SessionId) -> mpsc::UnboundedSender<Message> {
         let (sender, inbox) = mpsc::unbounded_channel();
         let watcher = Self {
             client: directory.client.detached(),
