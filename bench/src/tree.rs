@@ -27,6 +27,10 @@ impl Shape {
         if node < self.small_nodes { SMALL_VALUE } else { self.value_size }
     }
 
+    fn nodes_per_request(self) -> usize {
+        (TRANSACTION_BYTES / (self.value_size + BYTES_PER_OPERATION)).max(1)
+    }
+
     pub(crate) fn is_flat(self) -> bool {
         self.nodes <= self.fanout
     }
@@ -98,8 +102,7 @@ impl Tree {
     }
 
     async fn write(&mut self, nodes: Vec<usize>, create: bool) -> Result<()> {
-        let per_transaction = (TRANSACTION_BYTES / (self.shape.value_size + BYTES_PER_OPERATION)).max(1);
-        let commits = nodes.chunks(per_transaction).map(|nodes| {
+        let commits = nodes.chunks(self.shape.nodes_per_request()).map(|nodes| {
             let filled = nodes.iter().fold(self.client.transaction(), |transaction, &node| {
                 let path = &self.paths[node];
                 let value = value(node, self.shape.size_of(node), self.filler);
@@ -113,7 +116,11 @@ impl Tree {
 
     pub(crate) async fn read_back(&mut self) -> Result<()> {
         let mut contents = Contents::default();
-        let found = self.client.get_data().for_paths(&self.paths).await?;
+        let mut found = Vec::with_capacity(self.paths.len());
+        // Large values are read one by one, or this check would set the peak of the server's memory.
+        for paths in self.paths.chunks(self.shape.nodes_per_request()) {
+            found.extend(self.client.get_data().for_paths(paths).await?);
+        }
         for (node, (path, found)) in self.paths.iter().zip(found).enumerate() {
             let found = found?;
             check_value(node, self.shape.size_of(node), &found.data)?;
