@@ -69,6 +69,12 @@ impl<K: 'static> Lock<K> {
     /// assert_eq!(pages, 10);
     /// # Ok(()) }
     /// ```
+    ///
+    /// # Errors
+    /// Those of [`acquire`](Self::acquire) and of [`LockGuard::run_blocking`].
+    ///
+    /// # Cancel safety
+    /// As [`with_lock_spawned`](Self::with_lock_spawned): a section that has begun runs to its end.
     pub fn with_lock_blocking<S, T>(&self, section: S) -> Acquire<T>
     where
         S: FnOnce(Lease<K>) -> T + Send + 'static,
@@ -193,6 +199,13 @@ impl<K> LockGuard<K> {
 
     /// Like [`run_spawned`](Self::run_spawned), for a section that computes or blocks. It runs on tokio's pool
     /// of blocking threads.
+    ///
+    /// # Errors
+    /// As [`run_spawned`](Self::run_spawned). The section does not run if the lock is lost while it waits for a
+    /// thread.
+    ///
+    /// # Cancel safety
+    /// As [`run_spawned`](Self::run_spawned): a section that has begun runs to its end.
     pub fn run_blocking<S, T>(self, section: S) -> Acquire<T>
     where
         K: 'static,
