@@ -17,6 +17,8 @@ use crate::scenario::TrialOptions;
 const TRIAL_TIMEOUT: Duration = Duration::from_secs(180);
 
 const LONG_TRIAL_MILLIS: u64 = 2_000;
+/// The time that long trials get at least. It allows five, since one alone is too noisy.
+const LONG_TRIALS_MILLIS: u64 = 9_900;
 const WARM_UP_TRIAL: Duration = Duration::from_millis(300);
 
 /// A JVM counts as warm once its compilers take less than this share of a trial.
@@ -44,7 +46,9 @@ impl Effort {
             Group::Wide => (11, 250, 8_000, 8_000),
             _ => (5, 300, 8_000, 3_000),
         };
-        let trial = if row.scenario.needs_long_trials() && !quick { LONG_TRIAL_MILLIS } else { trial };
+        let is_long = row.scenario.needs_long_trials() && !quick;
+        let trial = if is_long { LONG_TRIAL_MILLIS } else { trial };
+        let enough = if is_long { enough.max(LONG_TRIALS_MILLIS) } else { enough };
         Self {
             rounds: rounds.unwrap_or(usual_rounds),
             trial: Duration::from_millis(trial),
