@@ -9,15 +9,15 @@
 //! client creates an ephemeral child, the marker, then reads the directory, and then deletes both in one transaction.
 //! The directory cannot be replaced while it has the marker, and the transaction fails once the marker is gone.
 
-use std::cmp::Reverse;
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::future::join_all;
+use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use zk_client::{Client, CreateMode, ErrorCode, Op, RecipeExt, Result, RetryPolicy, Stat, path};
+use zk_client::{Client, CreateMode, ErrorCode, NodeData, Op, RecipeExt, Result, RetryPolicy, Stat, path};
 
 use super::directory::Directory;
 use super::names::REMOVAL_MARKER;
@@ -27,8 +27,11 @@ use crate::steps::{patient, tolerate};
 /// How often the removal of a directory is tried, while others use it or calls fail.
 const MAX_ATTEMPTS: u8 = 4;
 
-/// How many locks' directories are removed side by side, and so can share requests.
-const CONCURRENT_REMOVALS: usize = 1024;
+/// How many locks' directories take each step of their removal together. Their markers fill one transaction.
+const LOCKS_PER_BATCH: usize = 128;
+
+/// With so many batches under way, the removals keep up with the locks of a few hundred tasks.
+const CONCURRENT_BATCHES: usize = 8;
 
 /// A removal is not worth waiting out an outage for, since the server sweeps what is left.
 const CALL_TIMEOUT: Duration = Duration::from_secs(2);
@@ -71,6 +74,26 @@ struct UsedLocks {
 }
 
 type SharedUsedLocks = Arc<Mutex<UsedLocks>>;
+
+/// A lock that has gone unused, with the directories that are still to be removed. Parents come before children.
+struct UnusedLock {
+    path: Arc<str>,
+    created: Vec<CreatedDirectory>,
+}
+
+impl UnusedLock {
+    /// Schedules another attempt, after one at the last directory has failed.
+    fn retry_later(mut self) {
+        let Some(failed) = self.created.last_mut() else { return };
+        failed.attempts += 1;
+        if failed.attempts < MAX_ATTEMPTS {
+            let retry = InUse::of(failed.client.clone(), self.path);
+            for directory in self.created {
+                retry.adopt(directory);
+            }
+        }
+    }
+}
 
 /// Keeps a lock's directories from being removed for as long as it lives.
 #[derive(Debug)]
@@ -154,7 +177,7 @@ impl UsedLocks {
     }
 
     /// Forgets the locks that have gone unused, and returns the directories that were created for them.
-    fn take_unused(&mut self, now: Instant) -> Vec<(Arc<str>, Vec<CreatedDirectory>)> {
+    fn take_unused(&mut self, now: Instant) -> Vec<UnusedLock> {
         let mut unused = Vec::new();
         while self.schedule.front().is_some_and(|(at, _)| *at <= now)
             && let Some((_, lock_path)) = self.schedule.pop_front()
@@ -164,10 +187,11 @@ impl UsedLocks {
                 usage.is_scheduled = false;
             } else if now < usage.last_used + DISUSE {
                 self.schedule.push_back((now + DISUSE, lock_path));
-            } else if let Some(usage) = self.usage.remove(&lock_path)
+            } else if let Some(mut usage) = self.usage.remove(&lock_path)
                 && !usage.created.is_empty()
             {
-                unused.push((lock_path, usage.created));
+                usage.created.sort_by_key(|directory| directory.path.len());
+                unused.push(UnusedLock { path: lock_path, created: usage.created });
             }
         }
         unused
@@ -185,35 +209,55 @@ async fn run(client: Client, locks: SharedUsedLocks) {
             return;
         }
         let unused = locks.lock().take_unused(client.now());
-        let removals = futures::stream::iter(unused);
-        removals.for_each_concurrent(CONCURRENT_REMOVALS, |(path, created)| remove_all(path, created)).await;
+        let batches = stream::iter(unused).chunks(LOCKS_PER_BATCH);
+        batches.for_each_concurrent(CONCURRENT_BATCHES, |batch| remove_all(&client, batch)).await;
     }
 }
 
-/// Removes one lock's directories, children before parents. What cannot be removed yet is scheduled again.
-async fn remove_all(lock_path: Arc<str>, mut created: Vec<CreatedDirectory>) {
-    created.sort_by_key(|directory| Reverse(directory.path.len()));
-    let mut retry: Option<InUse> = None;
-    for mut directory in created {
-        if retry.is_none() && remove(&directory).await.unwrap_or(false) {
-            continue;
+/// Returns a view whose calls soon give up.
+fn impatient(client: &Client) -> Client {
+    client.for_background().with_retry_policy(RetryPolicy::none()).with_timeout(CALL_TIMEOUT)
+}
+
+/// Removes the locks' directories, children before parents. What cannot be removed yet is scheduled again.
+async fn remove_all(client: &Client, mut locks: Vec<UnusedLock>) {
+    while !locks.is_empty() {
+        let directories: Vec<_> = locks.iter().filter_map(|lock| lock.created.last()).collect();
+        let reads = read_all(client, &directories).await;
+        let removals = directories.into_iter().zip(reads).map(|(directory, read)| remove(directory, read));
+        let outcomes = join_all(removals).await;
+        for (mut lock, outcome) in std::mem::take(&mut locks).into_iter().zip(outcomes) {
+            if !outcome.unwrap_or(false) {
+                lock.retry_later();
+                continue;
+            }
+            lock.created.pop();
+            if !lock.created.is_empty() {
+                locks.push(lock);
+            }
         }
-        directory.attempts += 1;
-        if directory.attempts >= MAX_ATTEMPTS {
-            return;
-        }
-        retry.get_or_insert_with(|| InUse::of(directory.client.clone(), lock_path.clone())).adopt(directory);
+    }
+}
+
+/// Reads the directories in one pipeline. Reads that were sent one by one would fall between the session's writes,
+/// and keep those from sharing transactions.
+async fn read_all(client: &Client, directories: &[&CreatedDirectory]) -> Vec<Result<NodeData>> {
+    let mut pipeline = impatient(client).pipeline();
+    let slots: Vec<_> = directories
+        .iter()
+        .map(|directory| pipeline.read(directory.client.get_data(), &directory.path))
+        .collect();
+    match pipeline.send().await {
+        Ok(mut replies) => slots.into_iter().map(|slot| replies.take(slot)).collect(),
+        Err(error) => vec![Err(error); slots.len()],
     }
 }
 
 /// Deletes the directory if it is empty and still as this client created it. Returns false if it is ours and in use.
-async fn remove(directory: &CreatedDirectory) -> Result<bool> {
-    let client =
-        directory.client.for_background().with_retry_policy(RetryPolicy::none()).with_timeout(CALL_TIMEOUT);
-    // This read keeps markers out of directories that are busy or not ours, and spares shared transactions a failure.
-    let Some(node) = tolerate(client.get_data().for_path(&directory.path).await, ErrorCode::NoNode)? else {
-        return Ok(true);
-    };
+///
+/// `first_read` keeps markers out of directories that are busy or not ours, and spares shared transactions a failure.
+async fn remove(directory: &CreatedDirectory, first_read: Result<NodeData>) -> Result<bool> {
+    let Some(node) = tolerate(first_read, ErrorCode::NoNode)? else { return Ok(true) };
     if !directory.is_unchanged(&node.stat) {
         return Ok(true);
     }
@@ -221,6 +265,7 @@ async fn remove(directory: &CreatedDirectory) -> Result<bool> {
         return Ok(false);
     }
 
+    let client = impatient(&directory.client);
     // Dropping the marker deletes it, on every way out but the last.
     let mut marker = client.protected_node(path::child(&directory.path, REMOVAL_MARKER))?;
     let marker_path = marker.path().to_owned();

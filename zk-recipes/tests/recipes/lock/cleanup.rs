@@ -41,6 +41,28 @@ async fn a_lock_for_each_key_leaves_nothing_and_its_removal_shares_requests() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn removals_beside_busy_tasks_keep_up_and_leave_transactions_full() {
+    let fixture = Fixture::in_memory_with(1, &NO_SWEEPS).await;
+    let (client, proxy) = fixture.proxied_client().await;
+    client.create().for_path("/keys", "").await.unwrap();
+    let use_key =
+        |key| InterProcessMutex::new(&client, format!("/keys/{key}")).unwrap().with_lock(async |_| ());
+    try_join_all((0..3000).map(use_key)).await.unwrap();
+    proxy.delay(Duration::from_millis(1));
+    sleep(Duration::from_millis(1040)).await;
+    proxy.clear_log();
+    let work = async |task| {
+        for key in 0..40 {
+            use_key(3000 + 40 * task + key).await.unwrap();
+        }
+    };
+    futures::future::join_all((0..32).map(work)).await;
+    sleep(Duration::from_millis(300)).await;
+    assert!(proxy.traffic().requests <= 3000 / 8, "{:?}", proxy.traffic());
+    assert_eq!(client.get_children().for_path("/keys").await.unwrap().len(), 32 * 40);
+}
+
+#[tokio::test(start_paused = true)]
 async fn every_kind_of_lock_removes_its_directories_and_their_new_parents_after_a_long_hold() {
     for kind in KINDS {
         let fixture = Fixture::in_memory_with(1, &NO_SWEEPS).await;
