@@ -22,10 +22,13 @@ pub(crate) struct Place {
 impl Place {
     pub(super) async fn take(&self, round: &Round<'_>) -> Step<Contender> {
         let queue = LocalQueue::of(&self.directory);
-        let _slot = waiter_slot(&queue, round, self.role.is_exclusive()).await?;
+        let slot = waiter_slot(&queue, round, self.role.is_exclusive()).await?;
         let marker = self.role.marker();
         let mut entry =
             Enqueue::contender(&self.directory, &queue, marker, &self.data, round.session, round.waits())?;
+        if slot.as_ref().is_some_and(|slot| slot.is_refill) {
+            entry.share_stat();
+        }
         enqueue(&round.client(), &mut [&mut entry]).await?;
         let arrival = Arrival::of(entry)?;
         if arrival.is_unblocked || round.waits() {

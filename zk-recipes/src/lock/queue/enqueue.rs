@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 use zk_client::{
-    Bytes, Children, Client, CreateMode, Error, ErrorCode, Op, OpResult, Pipeline, RecipeExt, Replies,
-    Result, SessionId, Slot, Stat, Watch, path,
+    Bytes, Children, Client, CreateMode, Error, ErrorCode, NodeData, Op, OpResult, Pipeline, RecipeExt,
+    Replies, Result, SessionId, Slot, Stat, Watch, path,
 };
 
 use super::contender::Contender;
@@ -31,6 +31,10 @@ pub(crate) struct Listing {
 impl Listing {
     fn of_names(names: Vec<String>, asked_at: Instant) -> Self {
         Self { names: Some(names), directory_czxid: None, watch: None, asked_at }
+    }
+
+    fn of_stat(stat: &Stat, asked_at: Instant) -> Self {
+        Self { names: None, directory_czxid: Some(stat.czxid), watch: None, asked_at }
     }
 
     /// `None` stands for a directory that is gone.
@@ -62,6 +66,8 @@ pub(crate) struct Enqueue {
     data: Bytes,
     parents: Parents,
     read: DirectoryRead,
+    /// What a further round trip reads if the first has read nothing.
+    later_read: DirectoryRead,
     is_batched: bool,
     /// Whether some creates went unanswered.
     is_in_doubt: bool,
@@ -83,6 +89,7 @@ enum ReadSlot {
     NamesAndStat(Slot<Children>),
     WatchedNames(Slot<(Children, Watch)>),
     Stat(Slot<Option<Stat>>),
+    SharedStat(Slot<NodeData>),
 }
 
 impl Enqueue {
@@ -105,6 +112,7 @@ impl Enqueue {
             data: data.clone(),
             parents: Parents::Nearest(plan.levels),
             read: plan.read,
+            later_read: DirectoryRead::Names,
             is_batched: plan.is_batched,
             is_in_doubt: false,
         })
@@ -131,6 +139,15 @@ impl Enqueue {
     /// Makes the listing set a watch on the directory's children.
     pub(crate) fn watch_children(&mut self) {
         self.read = DirectoryRead::WatchedNames;
+    }
+
+    /// Saves a request at the price of a round trip, for a contender that joins together with many others and is
+    /// far from its turn. A stat that is read apart from the creates can serve them all.
+    pub(crate) fn share_stat(&mut self) {
+        if self.read == DirectoryRead::Stat {
+            self.read = DirectoryRead::Nothing;
+            self.later_read = DirectoryRead::SharedStat;
+        }
     }
 
     pub(crate) fn creates_parents(&self) -> bool {
@@ -164,6 +181,7 @@ impl Enqueue {
                 ReadSlot::WatchedNames(pipeline.read(client.get_children().watched(), path))
             }
             DirectoryRead::Stat => ReadSlot::Stat(pipeline.read(client.check_exists(), path)),
+            DirectoryRead::SharedStat => ReadSlot::SharedStat(pipeline.read(client.get_data(), path)),
         };
         requests
     }
@@ -223,7 +241,7 @@ impl Enqueue {
         // A further round trip is the exception, so it takes no risk to save requests.
         self.is_batched = false;
         if self.read == DirectoryRead::Nothing {
-            self.read = DirectoryRead::Names;
+            self.read = self.later_read;
         }
         if let Some(failure) = failure {
             return Err(failure);
@@ -273,12 +291,9 @@ impl Enqueue {
                 .map(|children| Listing::of_children(Some(children), None, asked_at)),
             ReadSlot::WatchedNames(slot) => tolerate(replies.take(slot), ErrorCode::NoNode)?
                 .map(|(children, watch)| Listing::of_children(Some(children), Some(watch), asked_at)),
-            ReadSlot::Stat(slot) => replies.take(slot)?.map(|stat| Listing {
-                names: None,
-                directory_czxid: Some(stat.czxid),
-                watch: None,
-                asked_at,
-            }),
+            ReadSlot::Stat(slot) => replies.take(slot)?.map(|stat| Listing::of_stat(&stat, asked_at)),
+            ReadSlot::SharedStat(slot) => tolerate(replies.take(slot), ErrorCode::NoNode)?
+                .map(|directory| Listing::of_stat(&directory.stat, asked_at)),
         };
         Ok(Some(listing.unwrap_or(gone)))
     }

@@ -3,6 +3,10 @@
 //! Most locks are free, and are released before their nodes are to be watched. A task for each would cost more than
 //! the rest of the acquire, and wake the session's thread twice. So a lone holder's message waits in the inbox until
 //! another contender joins, or until its watch is nearly due. If the holder leaves first, no watcher ever runs.
+//!
+//! A watch is a request of its own, so thousands that are due together would hold up the session's other calls, and
+//! the last would come too late. Watchers therefore start at a bounded rate. Until its watcher starts, a holder's
+//! node is probed with reads that share requests. A probe decides nothing: it only makes the watcher start at once.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -10,12 +14,13 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::Instant;
-use zk_client::{Client, RecipeExt, SessionId};
+use zk_client::{Client, RecipeExt, RetryPolicy, SessionId, path};
 
 use super::directory::Directory;
+use super::planner::{MAX_WATCHER_STARTS, PROBE_INTERVAL, WATCH_DELAY};
 use super::watcher::{Message, QueueWatcher};
 
-/// How often a client looks for watchers to start. Each starts ahead of its watch, so this delays none.
+/// How often a client looks for watchers to start. It takes those whose watches are due before the next check.
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The way to one watcher, which ends when this is dropped. Each contender sends at most two messages, which
@@ -29,13 +34,29 @@ pub(super) struct Inbox {
 #[derive(Debug)]
 enum Stage {
     Empty,
-    /// The only contender is a holder, which has sent `hold`.
-    Deferred {
-        directory: Arc<Directory>,
-        hold: Message,
-        watch_at: Instant,
-    },
+    Deferred(LoneHolder),
     Started(UnboundedSender<Message>),
+}
+
+/// A holder that is its watcher's only contender.
+#[derive(Debug)]
+struct LoneHolder {
+    directory: Arc<Directory>,
+    name: Arc<str>,
+    message: Message,
+    watch_at: Instant,
+    /// When to read the node if it has no watch by then.
+    probe_at: Instant,
+}
+
+/// What a check has done with an inbox.
+enum Checked {
+    /// It has no deferred holder.
+    Settled,
+    Started,
+    Waits,
+    /// It waits, and the node with this path on the server is to be read.
+    Probe(String),
 }
 
 impl Inbox {
@@ -52,13 +73,19 @@ impl Inbox {
     pub(super) fn send(self: &Arc<Self>, directory: &Arc<Directory>, message: Message) {
         let mut stage = self.stage.lock();
         match (&*stage, &message) {
-            (Stage::Empty, &Message::Hold { watch_at, .. }) if !is_near(watch_at, directory.client.now()) => {
-                *stage = Stage::Deferred { directory: directory.clone(), hold: message, watch_at };
+            (Stage::Empty, &Message::Hold { ref node, watch_at, .. }) => {
+                *stage = Stage::Deferred(LoneHolder {
+                    directory: directory.clone(),
+                    name: node.name.clone(),
+                    message,
+                    watch_at,
+                    probe_at: watch_at + (PROBE_INTERVAL - WATCH_DELAY),
+                });
                 drop(stage);
                 DeferredInboxes::add(&directory.client, self);
             }
             // With nobody waiting, a watcher keeps nothing of a node that has left.
-            (Stage::Empty | Stage::Deferred { .. }, Message::Leave { .. }) => *stage = Stage::Empty,
+            (Stage::Empty | Stage::Deferred(_), Message::Leave { .. }) => *stage = Stage::Empty,
             (Stage::Started(sender), _) => drop(sender.send(message)),
             _ => drop(self.start(&mut stage, directory).send(message)),
         }
@@ -67,36 +94,36 @@ impl Inbox {
     /// Starts the watcher, and gives it the message that was deferred.
     fn start(&self, stage: &mut Stage, directory: &Directory) -> UnboundedSender<Message> {
         let sender = QueueWatcher::spawn(directory, self.session);
-        if let Stage::Deferred { hold, .. } = std::mem::replace(stage, Stage::Started(sender.clone())) {
-            let _ = sender.send(hold);
+        if let Stage::Deferred(holder) = std::mem::replace(stage, Stage::Started(sender.clone())) {
+            let _ = sender.send(holder.message);
         }
         sender
     }
 
-    /// Starts the watcher if its holder's watch is nearly due. Returns whether it is still deferred.
-    fn start_if_due(&self, now: Instant) -> bool {
+    fn start_if_deferred(&self) {
         let mut stage = self.stage.lock();
-        let Stage::Deferred { directory, watch_at, .. } = &*stage else { return false };
-        if !is_near(*watch_at, now) {
-            return true;
-        }
-        let directory = directory.clone();
-        self.start(&mut stage, &directory);
-        false
-    }
-
-    /// Drops a deferred message, which tells its holder that nobody watches the node.
-    fn abandon(&self) {
-        let mut stage = self.stage.lock();
-        if matches!(*stage, Stage::Deferred { .. }) {
-            *stage = Stage::Empty;
+        if let Stage::Deferred(holder) = &*stage {
+            let directory = holder.directory.clone();
+            self.start(&mut stage, &directory);
         }
     }
-}
 
-/// Whether `watch_at` may pass before the next check.
-fn is_near(watch_at: Instant, now: Instant) -> bool {
-    watch_at <= now + CHECK_INTERVAL
+    /// Does what is due before the next check. Without `may_start`, a watch has to wait.
+    fn check(&self, now: Instant, may_start: bool) -> Checked {
+        let mut stage = self.stage.lock();
+        let Stage::Deferred(holder) = &mut *stage else { return Checked::Settled };
+        let next_check = now + CHECK_INTERVAL;
+        if may_start && holder.watch_at <= next_check {
+            drop(stage);
+            self.start_if_deferred();
+            Checked::Started
+        } else if holder.probe_at <= next_check {
+            holder.probe_at = now + PROBE_INTERVAL;
+            Checked::Probe(path::child(&holder.directory.server_path, &holder.name))
+        } else {
+            Checked::Waits
+        }
+    }
 }
 
 /// The inboxes whose watchers may have to be started. There is one list for each client, which is `None` while no
@@ -112,8 +139,7 @@ impl DeferredInboxes {
         list.get_or_insert_default().push(Arc::downgrade(inbox));
         drop(list);
         if !has_task {
-            let first_check = client.now() + CHECK_INTERVAL;
-            client.spawn_watcher(Starter { deferred: Some(deferred) }.run(client.detached(), first_check));
+            client.spawn_watcher(start_watchers(client.detached(), deferred));
         }
     }
 
@@ -124,37 +150,59 @@ impl DeferredInboxes {
         *list = Some(Vec::new());
         Some(inboxes)
     }
-}
 
-/// The task that starts a client's deferred watchers. It runs on the session's thread, as they do.
-struct Starter {
-    /// `None` once the task has found the list empty, and given it up.
-    deferred: Option<Arc<DeferredInboxes>>,
-}
-
-impl Starter {
-    async fn run(mut self, client: Client, mut next_check: Instant) {
-        while let Some(deferred) = &self.deferred {
-            client.sleep_until(next_check).await;
-            let now = client.now();
-            next_check = now + CHECK_INTERVAL;
-            let Some(mut inboxes) = deferred.take_or_give_up() else {
-                self.deferred = None;
-                return;
-            };
-            inboxes.retain(|inbox| inbox.upgrade().is_some_and(|inbox| inbox.start_if_due(now)));
-            deferred.0.lock().get_or_insert_default().append(&mut inboxes);
-        }
+    /// Puts these in front of the inboxes that were added meanwhile, so that the oldest start first.
+    fn put_back(&self, mut inboxes: Vec<Weak<Inbox>>) {
+        let mut list = self.0.lock();
+        inboxes.extend(list.take().into_iter().flatten());
+        *list = Some(inboxes);
     }
 }
 
-/// If the runtime shuts down, the watchers will never start.
-impl Drop for Starter {
-    fn drop(&mut self) {
-        let Some(deferred) = &self.deferred else { return };
-        let inboxes = deferred.0.lock().take().unwrap_or_default();
-        for inbox in inboxes.iter().filter_map(Weak::upgrade) {
-            inbox.abandon();
+/// The task that starts a client's deferred watchers. It runs on the session's thread, as they do. If that runtime
+/// shuts down, the session ends with it, which tells the holders.
+async fn start_watchers(client: Client, deferred: Arc<DeferredInboxes>) {
+    loop {
+        client.sleep(CHECK_INTERVAL).await;
+        let Some(inboxes) = deferred.take_or_give_up() else { return };
+        deferred.put_back(check_all(&client, inboxes));
+    }
+}
+
+/// Starts some of the watchers that are due, and the probes for the rest. Returns the inboxes that still wait.
+fn check_all(client: &Client, inboxes: Vec<Weak<Inbox>>) -> Vec<Weak<Inbox>> {
+    let now = client.now();
+    let mut started = 0;
+    let mut waiting = Vec::new();
+    let mut probes = Vec::new();
+    for weak in inboxes {
+        let Some(inbox) = weak.upgrade() else { continue };
+        match inbox.check(now, started < MAX_WATCHER_STARTS) {
+            Checked::Settled => {}
+            Checked::Started => started += 1,
+            Checked::Waits => waiting.push(weak),
+            Checked::Probe(server_path) => {
+                probes.push((server_path, weak.clone()));
+                waiting.push(weak);
+            }
+        }
+    }
+    if !probes.is_empty() {
+        client.spawn_background(probe(client.clone(), probes));
+    }
+    waiting
+}
+
+/// Reads the nodes, and starts the watcher of each that is not shown to be as it was created. That includes all of
+/// them in an outage, which the watchers then wait out.
+async fn probe(client: Client, probes: Vec<(String, Weak<Inbox>)>) {
+    let client = client.for_background().unscoped().fail_fast().with_retry_policy(RetryPolicy::none());
+    let reads = client.get_data().for_paths(probes.iter().map(|(server_path, _)| server_path));
+    let mut nodes = reads.await.unwrap_or_default().into_iter();
+    for (_, inbox) in probes {
+        let is_untouched = matches!(nodes.next(), Some(Ok(node)) if node.stat.version == 0);
+        if !is_untouched && let Some(inbox) = inbox.upgrade() {
+            inbox.start_if_deferred();
         }
     }
 }

@@ -18,6 +18,7 @@ use super::waiter_slots::WaiterSlots;
 struct Registry {
     by_server_path: Mutex<HashMap<Arc<str>, Weak<LocalQueue>>>,
     last_directory_was_new: AtomicBool,
+    recent_queues: AtomicUsize,
 }
 
 /// Exists while the client has a holder or a waiter for the directory, with a node or in memory.
@@ -77,7 +78,10 @@ impl LocalQueue {
 
     /// Plans the arrival of one more contender, and records that the directory is used.
     pub(super) fn plan_enqueue(&self, directory: &Directory, waits: bool) -> EnqueuePlan {
-        let local_queues = self.registry.by_server_path.lock().len();
+        let present = self.registry.by_server_path.lock().len();
+        let local_queues =
+            planner::recent_queues(self.registry.recent_queues.load(Ordering::Relaxed), present);
+        self.registry.recent_queues.store(local_queues, Ordering::Relaxed);
         planner::plan_enqueue(&EnqueueFacts {
             waits,
             local_contenders: self.contender_count(),

@@ -16,9 +16,20 @@ pub(super) const MAX_WAITERS_WITH_NODES: usize = 128;
 /// lock passes among them with no reads.
 pub(super) const WAITERS_PER_REFILL: usize = 64;
 
+/// From this many waiters of one client on, the first does not look ahead, which saves a request and costs its
+/// hand-over a round trip. The few requests pay for a last, small refill, so a grant stays within four.
+const NEARLY_FULL: usize = MAX_WAITERS_WITH_NODES - 8;
+
 /// How long a holder that did not wait goes without a watch on its node. A shorter hold never sets one, and its
 /// release finds out whether the node was still there.
 pub(super) const WATCH_DELAY: Duration = Duration::from_millis(200);
+
+/// How many holders of one client get their watches at each check of the inboxes, which is ten times a second.
+pub(super) const MAX_WATCHER_STARTS: usize = 256;
+
+/// The longest that a holder's node goes unread while its watch has to wait. It leaves half of the second in which a
+/// delete must be noticed for the probe, and for the watcher's read after it.
+pub(super) const PROBE_INTERVAL: Duration = Duration::from_millis(500);
 
 /// How long a lock must go unused before the directories that this client created for it are removed.
 pub(super) const DISUSE: Duration = Duration::from_secs(1);
@@ -50,7 +61,7 @@ pub(super) struct EnqueueFacts {
     pub(super) waits: bool,
     /// The client's other contenders in the directory.
     pub(super) local_contenders: usize,
-    /// The number of directories in which the client has contenders.
+    /// The number of directories in which the client has contenders; see [`recent_queues`].
     pub(super) local_queues: usize,
     /// Whether the client has sent a contender to this directory since it last went unused.
     pub(super) was_used_lately: bool,
@@ -63,7 +74,7 @@ pub(super) struct EnqueueFacts {
 /// What is read behind the create of a contender's node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum DirectoryRead {
-    /// Nothing, since the node is expected to be the first child of a new directory.
+    /// Nothing. Unless the node is the first child of a new directory, another round trip follows.
     Nothing,
     /// The names alone, which can share a request with other reads.
     Names,
@@ -73,6 +84,8 @@ pub(super) enum DirectoryRead {
     WatchedNames,
     /// The stat alone. The watcher lists the directory when it needs to.
     Stat,
+    /// The same, taken from a read of the data. Contenders that send it side by side share one request.
+    SharedStat,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -82,6 +95,14 @@ pub(super) struct EnqueuePlan {
     pub(super) read: DirectoryRead,
     /// Whether the creates may share a transaction with other calls.
     pub(super) is_batched: bool,
+}
+
+/// Returns the number of a client's queues to plan by, given the one that its last contender was planned by.
+///
+/// Tasks whose releases shared a transaction come back together, and the first of them finds no other queue. Its
+/// listing would split their next transaction. So the number falls by only one for each contender.
+pub(super) fn recent_queues(before: usize, present: usize) -> usize {
+    present.max(before.saturating_sub(1)).min(2 * MANY_QUEUES)
 }
 
 /// Plans the first round trip of a contender.
@@ -168,7 +189,9 @@ impl Planner {
 
         // A mutex's waiter also watches the second nearest node. When that goes, it checks the rest of the queue
         // while the nearest has the lock, and so needs no read when its own turn comes.
-        let reach = if matches!(first.role, Role::Mutex | Role::Latch) { 2 } else { 1 };
+        let looks_ahead =
+            matches!(first.role, Role::Mutex | Role::Latch) && state.waiter_count() < NEARLY_FULL;
+        let reach = if looks_ahead { 2 } else { 1 };
         let is_unwatched = |node: &&SequenceNode| !state.is_watched(node);
         let watches: Vec<_> = state.other_blockers(first).take(reach).filter(is_unwatched).cloned().collect();
         if watches.iter().any(SequenceNode::is_placeholder) {

@@ -265,6 +265,10 @@ impl QueueState {
         self.waiters.iter()
     }
 
+    pub(super) fn waiter_count(&self) -> usize {
+        self.waiters.len()
+    }
+
     pub(super) fn contains(&self, node: &SequenceNode) -> bool {
         self.members.contains(node) || self.others.contains(node)
     }

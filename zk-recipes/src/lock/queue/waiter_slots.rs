@@ -20,7 +20,11 @@ pub(crate) struct WaiterSlots {
 
 /// The right of one waiter to have a node. It is given back when the waiter gets the lock or leaves.
 #[derive(Debug)]
-pub(crate) struct WaiterSlot<'a>(&'a WaiterSlots);
+pub(crate) struct WaiterSlot<'a> {
+    slots: &'a WaiterSlots,
+    /// Whether its waiter has waited in memory, and so gets its node as one of a refill.
+    pub(crate) is_refill: bool,
+}
 
 impl WaiterSlots {
     pub(super) fn new() -> Self {
@@ -30,7 +34,7 @@ impl WaiterSlots {
     /// Takes a slot, if one is free and nobody waits for it.
     pub(crate) fn try_take(&self) -> Option<WaiterSlot<'_>> {
         self.free.try_acquire().ok()?.forget();
-        Some(WaiterSlot(self))
+        Some(WaiterSlot { slots: self, is_refill: false })
     }
 
     /// Waits for a slot, first come first served.
@@ -39,13 +43,13 @@ impl WaiterSlots {
         if let Ok(permit) = self.free.acquire().await {
             permit.forget();
         }
-        WaiterSlot(self)
+        WaiterSlot { slots: self, is_refill: true }
     }
 }
 
 impl Drop for WaiterSlot<'_> {
     fn drop(&mut self) {
-        let WaiterSlots { free, returned } = self.0;
+        let WaiterSlots { free, returned } = self.slots;
         let count = returned.fetch_add(1, Ordering::AcqRel) + 1;
         if count >= WAITERS_PER_REFILL || free.available_permits() > 0 {
             free.add_permits(returned.swap(0, Ordering::AcqRel));

@@ -7,7 +7,9 @@ use testkit::{Fixture, Match, SESSION_TIMEOUT, Setting, Traffic};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 use zk_client::Client;
-use zk_recipes::{InterProcessMultiLock, InterProcessMutex, InterProcessSemaphore, LeaderLatch, Lock};
+use zk_recipes::{
+    InterProcessMultiLock, InterProcessMutex, InterProcessSemaphore, LeaderLatch, Lock, LockGuard,
+};
 
 use super::{PATH, is_busy, mutex, read_write, take};
 
@@ -75,6 +77,44 @@ async fn a_grant_costs_four_requests_and_three_notifications_however_many_wait()
             assert!(traffic.notifications <= 3 * grants, "{sessions} x {each}: {traffic:?}");
         }
     }
+}
+
+/// Such waiters join the queue while it is served, so that counts too. Sessions that take turns cost the most.
+#[tokio::test(start_paused = true)]
+async fn a_grant_costs_four_requests_when_some_waiters_were_in_memory() {
+    for in_memory in [1, 10] {
+        let [in_turn, _, _] = arrival_orders(6, MAX_WAITERS_WITH_NODES + in_memory);
+        let traffic = cost_of_draining(6, &in_turn, |client| Lock::clone(&mutex(client))).await;
+        let grants = in_turn.len() as u64;
+        assert!(traffic.requests_without_pings() <= 4 * grants, "{grants}: {traffic:?}");
+        assert!(traffic.notifications <= 3 * grants, "{grants}: {traffic:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_from_memory_costs_little_more_than_its_create_its_watch_and_its_delete() {
+    for in_memory in [64, 640] {
+        let order = vec![0; MAX_WAITERS_WITH_NODES + in_memory];
+        let traffic = cost_of_draining(1, &order, |client| Lock::clone(&mutex(client))).await;
+        let most = MAX_WAITERS_WITH_NODES + 3 * in_memory + in_memory / 4;
+        assert!(traffic.requests_without_pings() <= most as u64, "{in_memory}: {traffic:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn tasks_that_come_back_together_need_no_listing() {
+    let fixture = without_sweeps().await;
+    let (client, proxy) = fixture.proxied_client().await;
+    proxy.delay(STEP);
+    for round in 0..10 {
+        if round == 2 {
+            proxy.clear_log();
+        }
+        let acquire = |key| InterProcessMutex::new(&client, format!("/{round}-{key}")).unwrap().acquire();
+        let guards = try_join_all((0..20).map(acquire)).await.unwrap();
+        try_join_all(guards.into_iter().map(LockGuard::release)).await.unwrap();
+    }
+    assert_eq!(proxy.count(Match::get_children()), 0);
 }
 
 #[tokio::test(start_paused = true)]

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use testkit::{FaultProxy, Fixture, Match, SESSION_TIMEOUT, eventually, soon};
+use testkit::{FaultProxy, Fixture, Match, Request, SESSION_TIMEOUT, eventually, soon};
 use tokio::runtime::{Handle, Runtime};
 use tokio::time::{Instant, sleep};
 use zk_client::{Client, ErrorKind};
-use zk_recipes::{Lock, LockGuard, LockLost};
+use zk_recipes::{InterProcessMutex, Lock, LockGuard, LockLost};
 use zk_testserver::{ApacheEnsemble, ApacheServer};
 
 use super::{KINDS, PATH, Waiter, for_each_kind, is_busy, mutex, take};
@@ -161,6 +161,46 @@ async fn a_guard_that_nobody_awaits_notices_a_delete_within_a_second() {
         sleep(Duration::from_millis(250)).await;
         assert!(!guard.is_held(), "{kind:?}");
     }
+}
+
+/// Takes `count` locks at once, of which only some get their watches in the first second.
+async fn take_many(client: &Client, count: usize) -> Vec<LockGuard> {
+    let acquire = |key| InterProcessMutex::new(client, format!("/{key}")).unwrap().acquire();
+    futures::future::try_join_all((0..count).map(acquire)).await.unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn thousands_of_holders_get_their_watches_by_steps_and_notice_a_delete_meanwhile() {
+    let fixture = Fixture::in_memory().await;
+    let (client, proxy) = fixture.proxied_client().await;
+    let operator = fixture.client().await;
+    let mut guards = take_many(&client.using_namespace("many").unwrap(), 4000).await;
+    let operator = operator.using_namespace("many").unwrap();
+    let is_watch = |request: &Request| matches!(request, Request::GetData { watch: true, .. });
+    for checks in [5, 10] {
+        let deleted = guards.pop().unwrap();
+        let revoked = guards.pop().unwrap();
+        operator.delete().for_path(deleted.node_path()).await.unwrap();
+        operator.set_data().for_path(revoked.node_path(), "__REVOKE__").await.unwrap();
+        sleep(Duration::from_millis(510)).await;
+        assert!(!deleted.is_held() && revoked.is_revoke_requested());
+        assert!(proxy.count(Match::any().and(is_watch)) <= checks * 256 + 4);
+    }
+    assert!(guards.iter().all(|guard| guard.is_held()));
+}
+
+#[test]
+fn a_holder_without_a_watch_is_told_when_its_clients_runtime_shuts_down() {
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().start_paused(true).build().unwrap();
+    let (_fixture, guard) = runtime.block_on(async {
+        let fixture = Fixture::in_memory().await;
+        let guard = take(&mutex(&fixture.client().await)).await;
+        (fixture, guard)
+    });
+    let token = guard.cancellation_token();
+    drop(runtime);
+    assert!(token.is_cancelled() && !guard.is_held());
 }
 
 #[tokio::test]
