@@ -1,5 +1,7 @@
 //! Deleting all that is below a node, in as many round trips as the tree is deep.
 
+use std::collections::HashSet;
+
 use zk_proto::{ANY_VERSION, ErrorCode, MultiOp, MultiResult, Request, Response, path};
 
 use crate::call::Call;
@@ -20,7 +22,16 @@ const OVERHEAD: usize = 17;
 pub(crate) async fn delete_descendants(call: &mut Call<'_>, root: &str) -> Result<()> {
     let mut paths = list_descendants(call, root).await?;
     paths.reverse();
-    let batches = split_into_multis(&paths, call.client.max_request_size());
+    delete_in_order(call, &paths, None).await
+}
+
+/// Deletes the nodes that exist. One that has children fails with `if_not_empty`, or is left if that is `None`.
+async fn delete_in_order(
+    call: &mut Call<'_>,
+    paths: &[String],
+    if_not_empty: Option<ErrorCode>,
+) -> Result<()> {
+    let batches = split_into_multis(paths, call.client.max_request_size());
     for group in batches.chunks(MULTIS_PER_GROUP) {
         let delete = |path: &String| MultiOp::Delete { path: path.clone(), version: ANY_VERSION };
         let multis: Vec<_> =
@@ -32,9 +43,12 @@ pub(crate) async fn delete_descendants(call: &mut Call<'_>, root: &str) -> Resul
             .map(|path| Request::Delete { path: path.clone(), version: ANY_VERSION })
             .collect();
         for (request, answer) in one_by_one.iter().zip(call.send(&one_by_one, true).await?) {
-            if let Ok(Reply { result: Err(code), .. }) = answer
-                && !matches!(code, ErrorCode::NoNode | ErrorCode::NotEmpty)
-            {
+            let refusal = match answer.ok().and_then(|reply| reply.result.err()) {
+                Some(ErrorCode::NoNode) => None,
+                Some(ErrorCode::NotEmpty) => if_not_empty,
+                refusal => refusal,
+            };
+            if let Some(code) = refusal {
                 return Err(call.client.0.scope.error("delete", request.path(), ErrorKind::Refused(code)));
             }
         }
@@ -46,17 +60,19 @@ fn is_applied(answer: &Answer) -> bool {
     matches!(answer, Ok(Reply { result: Ok(Response::Multi(entries)), .. }) if entries.first() == Some(&MultiResult::Deleted))
 }
 
-/// Every descendant, each after its parent.
+/// Every descendant, each after its parent. Those that may not be listed are deleted on the way instead.
 async fn list_descendants(call: &mut Call<'_>, root: &str) -> Result<Vec<String>> {
     // Each node is listed once, so all the replies together are smaller than what the server keeps for those nodes.
     call.options.batching = Batching::SmallReplies;
     let mut paths = vec![root.to_owned()];
+    let mut deleted = HashSet::new();
     let mut listed = 0;
     while listed < paths.len() {
         let next = paths.iter().skip(listed).take(LISTINGS_PER_GROUP);
         let listings: Vec<_> =
             next.map(|path| Request::GetChildren { path: path.clone(), watch: false }).collect();
         listed += listings.len();
+        let mut unreadable = Vec::new();
         for (request, answer) in listings.iter().zip(call.send(&listings, false).await?) {
             let parent = request.path().unwrap_or(root);
             match answer.map_err(|failure| call.failed(failure))?.result {
@@ -64,24 +80,19 @@ async fn list_descendants(call: &mut Call<'_>, root: &str) -> Result<Vec<String>
                     paths.extend(names.iter().map(|name| path::child(parent, name)))
                 }
                 Err(ErrorCode::NoNode) => {}
-                // Deleting takes no right to read, so only children that stay hidden are an obstacle.
-                Err(ErrorCode::NoAuth) if parent != root && delete_if_leaf(call, parent).await? => {}
+                Err(ErrorCode::NoAuth) if parent != root => unreadable.push(parent.to_owned()),
                 Err(code) => {
                     return Err(call.client.0.scope.error("delete", Some(parent), ErrorKind::Refused(code)));
                 }
                 Ok(_) => return Err(call.error(ErrorKind::BadReply)),
             }
         }
+        // Deleting takes no right to read, so only children that stay hidden are an obstacle.
+        delete_in_order(call, &unreadable, Some(ErrorCode::NoAuth)).await?;
+        deleted.extend(unreadable);
     }
-    paths.remove(0);
+    paths.retain(|path| path != root && !deleted.contains(path));
     Ok(paths)
-}
-
-/// Whether the node is gone.
-async fn delete_if_leaf(call: &mut Call<'_>, path: &str) -> Result<bool> {
-    let answer =
-        call.send(&[Request::Delete { path: path.to_owned(), version: ANY_VERSION }], true).await?.pop();
-    Ok(matches!(answer, Some(Ok(Reply { result: Ok(_) | Err(ErrorCode::NoNode), .. }))))
 }
 
 fn split_into_multis(mut paths: &[String], max_request_size: usize) -> Vec<&[String]> {

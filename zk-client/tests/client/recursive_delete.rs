@@ -101,6 +101,31 @@ async fn unreadable_leaves_go_and_an_undeletable_node_is_named() {
     assert_eq!(children(&client, "/t").await, ["locked"]);
 }
 
+#[tokio::test(start_paused = true)]
+async fn unreadable_leaves_share_transactions() {
+    for count in [100, 1000] {
+        let Scene { fixture: _fixture, client, proxy, rival } = Scene::in_memory().await;
+        let leaf = |n| Op::create(format!("/t/{n}"), "").with_acl([Acl::anyone(Perms::WRITE)]);
+        rival.transaction().create("/t", "").ops((0..count).map(leaf)).commit().await.unwrap();
+        proxy.clear_log();
+        client.delete().deleting_children_if_needed().for_path("/t").await.unwrap();
+        assert!(!exists(&rival, "/t").await);
+        assert!(proxy.traffic().requests <= 15, "{count} leaves: {:?}", proxy.traffic());
+    }
+}
+
+#[tokio::test]
+async fn an_unreadable_node_with_children_is_named_and_its_readable_siblings_stay() {
+    let fixture = Fixture::start().await;
+    let client = fixture.client().await;
+    put(&client, "/t/hidden/child", "").await;
+    put(&client, "/t/readable", "").await;
+    client.set_acl().for_path("/t/hidden", [Acl::anyone(Perms::DELETE)]).await.unwrap();
+    let error = client.delete().deleting_children_if_needed().for_path("/t").await.unwrap_err();
+    assert_eq!((error.code(), error.path()), (Some(ErrorCode::NoAuth), Some("/t/hidden")));
+    assert!(exists(&client, "/t/readable").await);
+}
+
 #[tokio::test]
 async fn the_servers_root_is_refused_before_anything_goes() {
     let fixture = Fixture::start().await;
