@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use futures::future::try_join_all;
 use zk_client::{Client, ErrorCode, ErrorKind, NodeData, RecipeExt, SessionId, path};
 
 use super::acquire::{Layout, Part};
@@ -164,6 +165,14 @@ async fn read_semaphore(client: &Client, layout: &Layout, is_shared: bool) -> Re
 }
 
 /// # Inspecting and revoking
+async fn read_part(part: &Part) -> Result<Vec<Participant>> {
+    let client = part.home().client.as_one_call();
+    match part {
+        Part::Place(place) => read_queue(&client, &place.directory).await,
+        Part::Permits(permits) => read_semaphore(&client, &permits.layout, !permits.is_exclusive).await,
+    }
+}
+
 impl<K: 'static> Lock<K> {
     /// Returns the holders and then the waiters, in order; for a multi-lock, those of each member in turn.
     ///
@@ -177,17 +186,8 @@ impl<K: 'static> Lock<K> {
     /// Dropping the future has no effect.
     #[doc(alias = "getParticipantNodes")]
     pub async fn participants(&self) -> Result<Vec<Participant>> {
-        let mut all = Vec::new();
-        for part in self.parts.iter() {
-            let client = part.home().client.as_one_call();
-            all.extend(match part {
-                Part::Place(place) => read_queue(&client, &place.directory).await?,
-                Part::Permits(permits) => {
-                    read_semaphore(&client, &permits.layout, !permits.is_exclusive).await?
-                }
-            });
-        }
-        Ok(all)
+        let reads: Vec<_> = self.parts.iter().map(read_part).collect();
+        Ok(try_join_all(reads).await?.into_iter().flatten().collect())
     }
 
     /// Returns the first holder, if there is one. It fails as [`participants`](Self::participants) does.

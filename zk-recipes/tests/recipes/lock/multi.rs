@@ -126,3 +126,20 @@ async fn members_that_cannot_go_together_are_refused() {
     let foreign = at(&fixture.client().await, "/b");
     assert!(refusal(builder().with(both.read_lock()).with(&foreign)).contains("one client"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_participants_of_all_parts_are_read_side_by_side_and_come_in_order() {
+    const TRIP: Duration = Duration::from_millis(20);
+    for count in [8, 80] {
+        let fixture = Fixture::in_memory().await;
+        let paths: Vec<_> = (0..count).map(|part| format!("/part-{part:02}")).collect();
+        let _guard = take(&InterProcessMultiLock::new(&fixture.client().await, &paths).unwrap()).await;
+        let (client, proxy) = fixture.proxied_client().await;
+        proxy.delay(TRIP / 2);
+        let start = Instant::now();
+        let found = InterProcessMultiLock::new(&client, &paths).unwrap().participants().await.unwrap();
+        assert!(start.elapsed() <= TRIP * 3, "{count} parts: {:?}", start.elapsed());
+        let directories: Vec<_> = found.iter().map(|who| zk_client::path::split(&who.node_path).0).collect();
+        assert_eq!(directories, paths);
+    }
+}
