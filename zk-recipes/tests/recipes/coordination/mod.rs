@@ -3,6 +3,7 @@
 mod barrier;
 mod conditional_writes;
 mod counter;
+mod counter_batches;
 #[cfg(feature = "discovery")]
 mod curator;
 #[cfg(feature = "discovery")]
