@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::fmt::Display;
 use std::marker::PhantomData;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use zk_client::{Bytes, Client, ErrorKind};
@@ -12,7 +13,7 @@ use super::format;
 use super::layout::{Layout, Order};
 use super::producer::Producer;
 use crate::error::Result;
-use crate::steps::{checked_path, failure};
+use crate::steps::{Combiner, checked_path, failure};
 
 /// A queue whose items come out in the order in which they were put. Its methods are on [`Queue`].
 ///
@@ -100,6 +101,8 @@ pub(super) mod order {
 pub struct Queue<O> {
     pub(super) layout: Layout,
     producer: Producer,
+    /// An id queue's searches for the names of the items with an id.
+    pub(super) searches: Arc<Combiner<String, Vec<String>>>,
     order: PhantomData<O>,
 }
 
@@ -111,7 +114,7 @@ impl<O> Queue<O> {
             locks: checked_path("queue", &format!("{path}-locks"))?,
             order,
         };
-        Ok(Self { layout, producer: Producer::new(None), order: PhantomData })
+        Ok(Self { layout, producer: Producer::new(None), searches: Arc::default(), order: PhantomData })
     }
 
     /// Sets the directory in which consumers lock items, which is Curator's `lockPath`. All consumers must name the

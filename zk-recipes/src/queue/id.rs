@@ -1,5 +1,7 @@
 //! The queue whose items have ids, and removing items by id.
 
+use std::collections::HashMap;
+
 use futures::future::join_all;
 use zk_client::{Client, ErrorCode, ErrorKind, Op, RecipeExt, path};
 
@@ -73,7 +75,8 @@ impl DistributedIdQueue {
     }
 
     /// Removes the items with this id that were put before the call, and returns how many it removed. An item that
-    /// a consumer holds is left alone and is not counted. The call lists the whole queue.
+    /// a consumer holds is left alone and is not counted. The call lists the whole queue. Removals that wait side by
+    /// side, on one handle or its clones, share a listing.
     ///
     /// # Errors
     /// Fails if the id is invalid, if the server refuses a request, or if an outage outlasts the client's deadline or
@@ -87,10 +90,8 @@ impl DistributedIdQueue {
         let id = id.as_ref().to_owned();
         check_id("remove", layout, &id)?;
         let client = layout.client.as_one_call();
-        client.sync().for_path(&layout.items).await?;
-        let listing = client.get_children().for_path(&layout.items).await;
-        let mut names = tolerate(listing, ErrorCode::NoNode)?.unwrap_or_default();
-        names.retain(|name| layout.is_item(name) && format::id(name) == Some(&id));
+        let searched = Layout { client: client.clone(), ..layout.clone() };
+        let names = self.searches.call(id, move |ids| find_items(searched.clone(), ids)).await?;
 
         let mut removed = 0;
         for chunk in names.chunks(REMOVALS_AT_ONCE) {
@@ -120,6 +121,21 @@ fn check_id(operation: &'static str, layout: &Layout, id: &str) -> zk_client::Re
         return Ok(());
     };
     Err(failure(operation, &layout.items, ErrorKind::InvalidArgument(problem)))
+}
+
+/// Returns for each id the names of its items, with all that were put before the call.
+async fn find_items(layout: Layout, ids: Vec<String>) -> Result<Vec<Vec<String>>> {
+    layout.client.sync().for_path(&layout.items).await?;
+    let listing = layout.client.get_children().for_path(&layout.items).await;
+    let mut found: HashMap<&str, Vec<String>> = ids.iter().map(|id| (id.as_str(), Vec::new())).collect();
+    for name in tolerate(listing, ErrorCode::NoNode)?.unwrap_or_default() {
+        if let Some(names) = format::id(&name).and_then(|id| found.get_mut(id))
+            && layout.is_item(&name)
+        {
+            names.push(name);
+        }
+    }
+    Ok(ids.iter().map(|id| found.get(id.as_str()).cloned().unwrap_or_default()).collect())
 }
 
 /// Deletes an item unless a consumer holds it, and returns whether it did.

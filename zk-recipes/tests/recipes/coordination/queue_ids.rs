@@ -96,6 +96,39 @@ async fn a_removal_costs_one_listing_however_long_the_queue_is() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn removals_that_wait_side_by_side_share_a_listing() {
+    for count in [50, 500] {
+        let fixture = Fixture::in_memory().await;
+        let (client, proxy) = distant_client(&fixture).await;
+        let queue = queue(&client);
+        queue.put_all((0..count * 2).map(|id| ("a", id.to_string()))).await.unwrap();
+        let removals = (0..count).chain([7]).map(|id| queue.remove(id.to_string()));
+        let removed = futures::future::try_join_all(removals).await.unwrap();
+        assert_eq!((removed.iter().sum::<usize>(), queue.count().await.unwrap()), (count, count));
+        assert_eq!(proxy.count(Match::get_children()), 2);
+    }
+}
+
+#[tokio::test]
+async fn a_removal_does_not_use_a_listing_from_before_its_call() {
+    let fixture = Fixture::start().await;
+    let (client, proxy) = fixture.proxied_client().await;
+    let producer = queue(&fixture.client().await);
+    producer.put("a", "early").await.unwrap();
+    let queue = queue(&client);
+    let hold = proxy.hold_reply(Match::get_children());
+    let late = async {
+        hold.fired().await;
+        producer.put("b", "late").await.unwrap();
+        let mut removal = Box::pin(queue.remove("late"));
+        assert!(futures::poll!(&mut removal).is_pending());
+        hold.release();
+        removal.await
+    };
+    assert_eq!(soon(futures::future::try_join(queue.remove("early"), late)).await.unwrap(), (1, 1));
+}
+
 #[tokio::test]
 #[ignore = "needs a JDK and Apache Curator"]
 async fn an_id_queue_is_shared_with_curator() {

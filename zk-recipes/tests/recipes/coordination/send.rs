@@ -14,6 +14,7 @@ async fn use_everything(client: Client) -> Result<()> {
     member.set_payload("busy").await.and(member.leave().await)?;
     PersistentTtlNode::start(&client, "/ttl", A_MOMENT, "").await?.set_data("a").await?;
 
+    DistributedIdQueue::new(&client, "/orders")?.remove("a").await?;
     let queue = DistributedPriorityQueue::new(&client, "/jobs")?;
     queue.put("a", 1).await.and(queue.put_all([("b", 2)]).await)?;
     let mut consumer = queue.consumer().await?;
