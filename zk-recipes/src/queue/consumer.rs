@@ -233,9 +233,10 @@ impl<T> QueueConsumer<T> {
             }
             let backlog = self.backlog.get_mut();
             backlog.catch_up().await?;
-            let has_choice = backlog.due_items().next().is_some() || !self.locked.is_empty();
-            if can_overtake && has_choice && !is_synced {
-                // Our server may not have heard yet of a better item that was put before the call.
+            // Our server may not have heard yet of a better item that was put before the call. The reply to a try
+            // brings that news as a sync does, but items that are locked already need no try.
+            let prefers_sync = self.contention.expects_better_item() && backlog.due_items().next().is_some();
+            if can_overtake && !is_synced && (prefers_sync || !self.locked.is_empty()) {
                 self.client.sync().for_path(&self.layout.items).await?;
                 is_synced = true;
                 continue;
@@ -243,7 +244,7 @@ impl<T> QueueConsumer<T> {
 
             let locks = self.reserve_batch(most.min(MAX_BATCH), losses, session);
             if locks.is_empty() {
-                let count = self.count_locked_ahead_of_free_items();
+                let count = self.count_ahead_of_free_items(&self.locked);
                 if count == 0 && !self.locked.is_empty() {
                     // Another consumer of this client has just given a better item back.
                     continue;
@@ -252,7 +253,7 @@ impl<T> QueueConsumer<T> {
             }
             let sent_at = self.client.now();
             let is_batched = self.contention.expects_to_win(losses);
-            let batch = match self.try_batch(locks, session, is_batched).await {
+            let mut batch = match self.try_batch(locks, session, is_batched).await {
                 Ok(batch) => batch,
                 Err(error) => {
                     self.recover_from(error).await?;
@@ -261,6 +262,10 @@ impl<T> QueueConsumer<T> {
                 }
             };
             let round_trip = self.client.now().saturating_duration_since(sent_at);
+            if can_overtake && !is_synced {
+                is_synced = true;
+                may_be_releasing = self.give_back_overtaken(&mut batch.won).await?;
+            }
             if !batch.won.is_empty() {
                 self.contention.note_win(round_trip, losses);
                 let count = batch.won.len();
@@ -313,13 +318,28 @@ impl<T> QueueConsumer<T> {
         reserve(&mut backlog.due_items())
     }
 
-    /// Returns how many of the locked items can be handed out without passing over a better one that is free.
-    fn count_locked_ahead_of_free_items(&mut self) -> usize {
-        let best_free = self.backlog.get_mut().due_items().find(|item| self.locker.can_reserve(&item.name));
+    /// Releases the items that a better one has overtaken while they were being locked, and returns whether there
+    /// were any. A try goes through the leader, even if it fails, so the events before its reply show all that was
+    /// put before it.
+    async fn give_back_overtaken(&mut self, won: &mut Vec<LockedItem<T>>) -> zk_client::Result<bool> {
+        self.backlog.get_mut().catch_up().await?;
+        let count = self.count_ahead_of_free_items(won.iter());
+        if count == won.len() {
+            return Ok(false);
+        }
+        won.truncate(count);
+        self.contention.note_overtaken();
+        Ok(true)
+    }
+
+    /// Returns how many of the first of these items can be handed out without passing over a better one that is free.
+    fn count_ahead_of_free_items<'a>(&'a self, items: impl IntoIterator<Item = &'a LockedItem<T>>) -> usize {
+        let backlog = self.backlog.lock();
+        let best_free = backlog.due_items().find(|item| self.locker.can_reserve(&item.name));
         let is_ahead = |item: &&LockedItem<T>| {
             best_free.is_none_or(|free| self.layout.order.rank(&item.node.lock.name) <= free.rank)
         };
-        self.locked.iter().take_while(is_ahead).count()
+        items.into_iter().take_while(is_ahead).count()
     }
 
     fn hand_out(&mut self, most: usize) -> Vec<Delivery<T>> {

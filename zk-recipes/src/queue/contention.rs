@@ -16,6 +16,9 @@ const LONGEST_SLOT: Duration = Duration::from_millis(200);
 const FIRST_SPREAD: usize = 16;
 const WIDEST_SPREAD: usize = 1024;
 
+/// How many takes sync before they try, after one has had to give its item back for a better one.
+const CAUTIOUS_TAKES: u32 = 16;
+
 /// What one consumer has learnt about its rivals.
 #[derive(Debug)]
 pub(super) struct Contention {
@@ -23,25 +26,38 @@ pub(super) struct Contention {
     losses: u32,
     /// Whether it had to try more than once for its last win.
     was_last_win_contested: bool,
+    /// How many more takes sync before they try.
+    cautious_takes: u32,
     round_trip: Duration,
 }
 
 impl Contention {
     /// A new consumer assumes many rivals, because a fleet's consumers all start knowing nothing.
     pub(super) fn new(round_trip: Duration) -> Self {
-        Self { losses: SLOTS, was_last_win_contested: false, round_trip }
+        Self { losses: SLOTS, was_last_win_contested: false, cautious_takes: 0, round_trip }
     }
 
     /// Records a win by a call that had lost this many tries before.
     pub(super) fn note_win(&mut self, round_trip: Duration, call_losses: u32) {
         self.losses = 0;
         self.was_last_win_contested = call_losses > 0;
+        self.cautious_takes = self.cautious_takes.saturating_sub(1);
         self.round_trip = round_trip;
     }
 
     pub(super) fn note_loss(&mut self, round_trip: Duration) {
         self.losses = self.losses.saturating_add(1);
         self.round_trip = round_trip;
+    }
+
+    /// Records that an item was won and given back, because the reply brought news of a better one.
+    pub(super) fn note_overtaken(&mut self) {
+        self.cautious_takes = CAUTIOUS_TAKES;
+    }
+
+    /// Whether a better item is likely to be on its way, so that a sync before the try costs less than giving back.
+    pub(super) fn expects_better_item(&self) -> bool {
+        self.cautious_takes > 0
     }
 
     /// Whether the next try should share a transaction with other writes. One that fails costs them a round trip.

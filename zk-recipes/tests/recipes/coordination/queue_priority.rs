@@ -1,6 +1,7 @@
 //! No way of taking passes over a better priority.
 
 use futures::future::join_all;
+use tokio::time::{Instant, sleep};
 use zk_recipes::{Delivery, DistributedPriorityQueue};
 
 use super::queue::{drain, take};
@@ -82,4 +83,52 @@ async fn a_take_whose_session_expires_goes_for_the_same_item_again() {
     let mut consumer = ranked(&client).consumer().await.unwrap();
     let lock = (Lose::Reply, Match::create().path_contains("/jobs-locks/queue-"));
     drop(interrupted(&proxy, lock, take(&mut consumer, "0"), proxy.expire_sessions()).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_take_by_priority_costs_one_round_trip() {
+    for count in [10, 100] {
+        let fixture = Fixture::in_memory().await;
+        let (client, proxy) = distant_client(&fixture).await;
+        ranked(&client).put_all((0..count).map(|priority| ("a", priority))).await.unwrap();
+        let mut consumer = ranked(&client).consumer().await.unwrap();
+        sleep(A_MOMENT).await;
+        proxy.clear_log();
+        let start = Instant::now();
+        for _ in 0..count {
+            take(&mut consumer, "a").await.ack().await.unwrap();
+        }
+        assert_eq!(start.elapsed(), TRIP * 2 * count.unsigned_abs());
+        assert_eq!(proxy.traffic().transactions, 2 * u64::from(count.unsigned_abs()));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_take_that_is_overtaken_gives_its_item_back_and_the_next_ones_sync_first() {
+    const TAKES: usize = 10;
+    let fixture = Fixture::in_memory().await;
+    let producer = ranked(&fixture.client().await);
+    producer.put("9", 9).await.unwrap();
+    let (client, proxy) = distant_client(&fixture).await;
+    let mut consumer = ranked(&client).consumer().await.unwrap();
+    for _ in 0..TAKES {
+        // The event is still on its way when the take begins.
+        producer.put("0", 0).await.unwrap();
+        take(&mut consumer, "0").await.ack().await.unwrap();
+        assert_eq!(fixture.ephemerals().await, [""; 0]);
+    }
+    assert_eq!(proxy.count(Match::create().path_contains("/jobs-locks/queue-")), TAKES + 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_keeps_only_the_items_that_were_not_overtaken() {
+    let fixture = Fixture::in_memory().await;
+    let producer = ranked(&fixture.client().await);
+    producer.put_all([("1", 1), ("9", 9)]).await.unwrap();
+    let (client, _proxy) = distant_client(&fixture).await;
+    let mut consumer = ranked(&client).consumer().await.unwrap();
+    producer.put("5", 5).await.unwrap();
+    let batch = consumer.take_up_to(2).await.unwrap();
+    assert_eq!(items(&batch), "1");
+    assert_eq!(drain(&mut consumer).await, "59");
 }
