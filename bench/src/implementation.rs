@@ -43,6 +43,7 @@ impl Implementation {
             Work::Requests { .. }
                 | Work::FreeLock { lock: Lock::Mutex, new_paths: false }
                 | Work::LockPerKey { some_fail: false, .. }
+                | Work::Drain { overlaps: false, .. }
         )
     }
 

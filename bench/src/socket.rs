@@ -7,6 +7,7 @@ use anyhow::{Result, bail, ensure};
 use bytes::{Bytes, BytesMut};
 use zk_proto::{
     ConnectRequest, ConnectResponse, OpCode, Reader, Record, ReplyHeader, Request, Response, Secret, frame,
+    xid,
 };
 
 const MAX_REPLY: usize = 16 << 20;
@@ -52,10 +53,14 @@ impl Socket {
         request.write_frame(self.sent, &mut self.outgoing);
     }
 
-    /// The reply to the oldest unanswered request, which had this opcode.
+    /// The reply to the oldest unanswered request, which had this opcode. Notifications before it are skipped.
     pub(crate) fn receive(&mut self, opcode: OpCode) -> Result<Response> {
         let mut reply = self.frame()?;
-        let header: ReplyHeader = reply.read()?;
+        let mut header: ReplyHeader = reply.read()?;
+        while header.xid == xid::NOTIFICATION {
+            reply = self.frame()?;
+            header = reply.read()?;
+        }
         self.answered += 1;
         ensure!(header.xid == self.answered, "reply {} came in place of {}", header.xid, self.answered);
         if let Some(error) = header.error {

@@ -10,16 +10,19 @@ use zk_proto::{
     ANY_VERSION, Acl, CreateKind, CreateRequest, MultiOp, MultiResult, OpCode, Perms, Request, Response,
 };
 
-use super::{announce, floor_locks};
+use super::{announce, floor_locks, floor_queue};
 use crate::job::{Job, Report, SETTLING, Work};
 use crate::socket::Socket;
 use crate::tree::{check_value, value};
 
-const PERSISTENT: i32 = 0;
+pub(super) const PERSISTENT: i32 = 0;
 const EPHEMERAL_SEQUENTIAL: i32 = 3;
 
 pub(super) fn run(job: &Job) -> Result<Report> {
     let mut sockets = vec![Socket::connect(&job.address)?];
+    if let Work::Drain { items, .. } = job.work {
+        floor_queue::fill(&mut sockets[0], job, items)?;
+    }
     announce("ready")?;
     let report = match job.work {
         Work::Requests { tasks, writes_in_ten, batch, most } => {
@@ -27,6 +30,7 @@ pub(super) fn run(job: &Job) -> Result<Report> {
         }
         Work::FreeLock { .. } => free_lock(&mut sockets[0], job),
         Work::LockPerKey { tasks, some_fail: false } => floor_locks::per_key(&mut sockets[0], job, tasks),
+        Work::Drain { overlaps: false, .. } => floor_queue::drain(&mut sockets[0], job),
         Work::Populate { sessions, nodes } => populate(&mut sockets, job, sessions, nodes),
         _ => bail!("there is no floor for this work"),
     }?;
@@ -35,7 +39,7 @@ pub(super) fn run(job: &Job) -> Result<Report> {
     Ok(report)
 }
 
-fn create(path: String, data: Vec<u8>, flags: i32) -> CreateRequest {
+pub(super) fn create(path: String, data: Vec<u8>, flags: i32) -> CreateRequest {
     let acl = vec![Acl::anyone(Perms::ALL)];
     CreateRequest { path, data: Some(data.into()), acl, kind: CreateKind::Create(flags) }
 }

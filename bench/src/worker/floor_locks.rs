@@ -39,12 +39,12 @@ struct Pipeline<'a> {
     in_flight: VecDeque<(Step, Range<usize>, OpCode)>,
 }
 
-fn create(path: String, mode: CreateMode) -> MultiOp {
+pub(super) fn create(path: String, mode: CreateMode) -> MultiOp {
     let acl = vec![Acl::anyone(Perms::ALL)];
     MultiOp::Create(CreateRequest { path, data: Some(Vec::new().into()), acl, kind: mode.into() })
 }
 
-fn delete(path: String) -> MultiOp {
+pub(super) fn delete(path: String) -> MultiOp {
     MultiOp::Delete { path, version: ANY_VERSION }
 }
 

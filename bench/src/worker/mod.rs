@@ -4,6 +4,7 @@ mod creates;
 mod fleet;
 mod floor;
 mod floor_locks;
+mod floor_queue;
 mod locks;
 mod ours;
 mod reads;
