@@ -1,6 +1,8 @@
 //! A counter that every worker adds to.
 
-use zk_recipes::DistributedAtomicLong;
+use futures::FutureExt;
+use futures::future::join_all;
+use zk_recipes::{DistributedAtomicLong, Error};
 
 use super::actor::Actor;
 use crate::record::Record;
@@ -17,10 +19,23 @@ pub(super) async fn step(actor: &mut Actor) -> Option<()> {
         actor.journal.record(Record::Read { register, value, as_of: called, by: actor.name.clone() });
         return Some(());
     }
-    let added = actor.attempt(counter.increment()).await;
-    actor.journal.record(Record::Added(actor.expect(&added)));
-    let value = added?.ok()?.after;
-    actor.journal.record(Record::Won { prize: format!("the count {value}") });
-    actor.journal.record(Record::Raised { register, value, at: actor.journal.now() });
-    Some(())
+    // All increments but the first share one write.
+    let count = if actor.rng.one_in(3) { 4 } else { 1 };
+    let increments = join_all((0..count).map(|_| counter.increment()));
+    let attempts = match actor.attempt(increments.map(Ok::<_, Error>)).await {
+        Some(Ok(results)) => results.into_iter().map(Some).collect(),
+        _ => vec![None; count],
+    };
+    let mut outcome = Some(());
+    for added in attempts {
+        actor.journal.record(Record::Added(actor.expect(&added)));
+        let Some(Ok(change)) = added else {
+            outcome = None;
+            continue;
+        };
+        let value = change.after;
+        actor.journal.record(Record::Won { prize: format!("the count {value}") });
+        actor.journal.record(Record::Raised { register: register.clone(), value, at: actor.journal.now() });
+    }
+    outcome
 }
