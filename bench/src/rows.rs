@@ -305,6 +305,8 @@ impl Table {
             ("memory-many-nodes", "2,000 tasks read 32 nodes of 1 MB", Work::ReadOnce { tasks }, large(32)),
             ("memory-caches", "32 caches load 32 nodes of 1 MB below small nodes",
                 Work::LoadCaches { caches: self.size(32) }, Shape { nodes: 64, small_nodes: 32, ..large(32) }),
+            ("memory-worst", "A cache loads 32 nodes of 1 MB that follow 2,048 small nodes",
+                Work::LoadCaches { caches: 1 }, Shape { nodes: 2048 + 32, fanout: 64, small_nodes: 2048, value_size }),
         ] {
             self.add(name, &format!("{title}, at 1 Gbit/s"), Load,
                 Fleet { work, tree, servers: Servers::OneOverGigabit, event: None, recovery }, &[AtMost(400e6, PeakMemory)]);

@@ -56,7 +56,7 @@ impl Fleet {
         workers: &mut Workers,
         implementation: Implementation,
     ) -> Result<Sample> {
-        // The launcher's serial collector grows the heap only as far as live data needs, so the peak means something.
+        // The launcher's serial collector grows the heap past its first size only as far as live data needs.
         let mut settings = harness::apache_with_quick_start().max_heap(HEAP_MEGABYTES);
         if self.event.is_some() {
             settings = settings.session_timeout_bounds(SUBSCRIBERS_TIMEOUT, SUBSCRIBERS_TIMEOUT);

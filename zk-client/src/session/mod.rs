@@ -31,7 +31,7 @@ pub(crate) use group::{
 };
 use link::{Link, Purpose};
 use queue::RequestQueue;
-use read_batch::ReadSize;
+use read_batch::ReadLimits;
 use write_batch::MemberLimit;
 pub(crate) use write_batch::{MAX_BYTES as MAX_SHARED_BYTES, MAX_WRITES as MAX_SHARED_WRITES};
 use zk_proto::{ErrorCode, OpCode};
@@ -114,7 +114,7 @@ pub(crate) struct Session<E: EventSink> {
     queue: RequestQueue,
     registry: Registry,
     ephemerals: Ephemerals,
-    read_size: ReadSize,
+    read_limits: ReadLimits,
     member_limit: MemberLimit,
     /// Until then, the members of a failed shared transaction are expected to come again.
     resends_until: Moment,
@@ -153,7 +153,7 @@ impl<E: EventSink> Session<E> {
             queue: RequestQueue::default(),
             registry: Registry::default(),
             ephemerals: Ephemerals::default(),
-            read_size: ReadSize::default(),
+            read_limits: ReadLimits::default(),
             member_limit: MemberLimit::default(),
             resends_until: Moment::ZERO,
             unsupported: BTreeSet::new(),

@@ -246,11 +246,11 @@ impl<E: EventSink> Session<E> {
         if batching == Batching::SmallReplies {
             return Some(read_batch::MAX_SMALL_BATCH);
         }
-        let limit = self.read_size.batch_limit();
+        let limit = self.read_limits.next_batch();
         if limit == 1 {
             return Some(1);
         }
-        let entries_left = read_batch::MAX_ENTRIES_IN_FLIGHT.saturating_sub(link.batches.read_entries);
+        let entries_left = self.read_limits.entries_in_flight().saturating_sub(link.batches.read_entries);
         if !link.window.is_near() {
             // A round trip costs more than the plain reads that fill the link meanwhile.
             return Some(limit.min(entries_left).max(1));

@@ -6,18 +6,28 @@ use zk_proto::{ErrorCode, MultiOp, MultiResult, ReplyHeader, Request, Response, 
 
 use super::group::{Answer, Batching, Failure, plain_answer};
 
-/// The most batched entries that await their replies. A server builds each reply in memory, values included, and
-/// past replies do not predict the next. So this is chosen for the worst case, in which every value has 1 MiB.
-pub(super) const MAX_ENTRIES_IN_FLIGHT: usize = 64;
+/// The most entries of one batch. A server builds each reply in memory, values included, and past replies do not
+/// predict the next. So this is chosen for the worst case, in which every value has 1 MiB.
+const MAX_BATCH: usize = 32;
 
-/// Two batches fit in flight, so that the server builds one reply while the client reads the other.
-const MAX_BATCH: usize = MAX_ENTRIES_IN_FLIGHT / 2;
+/// The most entries of one batch for a client that is new, or has just met a large value. A fleet that starts
+/// together reads the same nodes together, so its worst case is far larger than one client's.
+const FIRST_BATCH: usize = 8;
+
+/// A batch may have one entry for each so many that have been read since the last large reply.
+const READS_PER_ENTRY: usize = 32;
+
+/// So many full batches fit in flight, so that the server builds one reply while the client reads the other.
+const BATCHES_IN_FLIGHT: usize = 2;
 
 /// Where the caller vouches for tiny replies, only the request's size matters.
 pub(super) const MAX_SMALL_BATCH: usize = 256;
 
 /// The size that a batch's reply should not exceed, if values stay as large as they have lately been.
 const REPLY_TARGET: usize = 128 << 10;
+
+/// A reply above this size shows that there are large values.
+const LARGE_REPLY: usize = 2 * REPLY_TARGET;
 
 /// The bytes of a `multiRead` that are no entry's, and those of an entry that are not its path.
 pub(super) const BATCH_OVERHEAD: usize = 17;
@@ -37,24 +47,40 @@ pub(super) fn cost(request: &Request, batching: Batching) -> Option<usize> {
     }
 }
 
-/// The recent size of one read's reply. Batches shrink at once when values grow, and grow back by steps.
+/// How many reads may be batched, given the replies so far. Batches shrink at once when values grow, and grow back
+/// by steps.
 #[derive(Debug)]
-pub(super) struct ReadSize(usize);
+pub(super) struct ReadLimits {
+    /// The recent size of one read's reply.
+    entry_size: usize,
+    entries_since_large_reply: usize,
+}
 
-impl Default for ReadSize {
+impl Default for ReadLimits {
     fn default() -> Self {
-        Self(REPLY_TARGET / 16)
+        Self { entry_size: REPLY_TARGET / FIRST_BATCH, entries_since_large_reply: 0 }
     }
 }
 
-impl ReadSize {
-    pub(super) fn record(&mut self, size: usize) {
-        self.0 = size.max(self.0 / 2);
+impl ReadLimits {
+    pub(super) fn record(&mut self, reply_size: usize, entries: usize) {
+        self.entry_size = (reply_size / entries).max(self.entry_size / 2);
+        self.entries_since_large_reply =
+            if reply_size > LARGE_REPLY { 0 } else { self.entries_since_large_reply.saturating_add(entries) };
+    }
+
+    fn largest_batch(&self) -> usize {
+        (self.entries_since_large_reply / READS_PER_ENTRY).clamp(FIRST_BATCH, MAX_BATCH)
     }
 
     /// How many reads the next batch may hold.
-    pub(super) fn batch_limit(&self) -> usize {
-        (REPLY_TARGET / self.0.max(1)).clamp(1, MAX_BATCH)
+    pub(super) fn next_batch(&self) -> usize {
+        (REPLY_TARGET / self.entry_size.max(1)).clamp(1, self.largest_batch())
+    }
+
+    /// How many batched entries may await their replies.
+    pub(super) fn entries_in_flight(&self) -> usize {
+        BATCHES_IN_FLIGHT * self.largest_batch()
     }
 }
 
@@ -63,7 +89,7 @@ impl ReadSize {
 pub(super) struct ReadBatch {
     entry_of_read: Vec<usize>,
     pub(super) entries: usize,
-    /// The replies are known to be tiny, so the entries do not count towards [`MAX_ENTRIES_IN_FLIGHT`].
+    /// The replies are known to be tiny, so the entries do not count towards [`ReadLimits::entries_in_flight`].
     pub(super) is_small: bool,
 }
 

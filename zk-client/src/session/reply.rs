@@ -163,7 +163,7 @@ impl<E: EventSink> Session<E> {
             && (link.barrier_throttled || (sent.opcode == OpCode::Sync && link.sync_unproven));
         let checked = |answer| if is_unproven { plain_answer(Err(ErrorCode::Throttled)) } else { answer };
         if sent.opcode == OpCode::GetData || matches!(sent.purpose, Purpose::Reads(_)) {
-            self.read_size.record(reply.size / sent.purpose.batched_entries().max(1));
+            self.read_limits.record(reply.size, sent.purpose.batched_entries().max(1));
         }
         match sent.purpose {
             Purpose::Internal => {}

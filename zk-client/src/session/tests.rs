@@ -272,7 +272,7 @@ fn batched_reads_in_flight_are_bounded_and_ask_for_no_path_twice() {
         let mut harness = Harness::new(Settings::default());
         let _distinct: Vec<_> = (0..callers).map(|index| harness.call(read(&format!("/{index}")))).collect();
         let in_flight: usize = harness.sent().iter().map(|(_, request)| entries(request)).sum();
-        assert_eq!(in_flight, read_batch::MAX_ENTRIES_IN_FLIGHT);
+        assert_eq!(in_flight, 16);
 
         let mut harness = Harness::new(Settings::default());
         let paths = ["/a", "/b", "/a"].into_iter().cycle().take(callers);

@@ -99,7 +99,7 @@ async fn many_paths_are_read_in_few_requests_each_with_its_own_result() {
             results.iter().filter(|result| result.as_ref().is_ok_and(|node| node.data == "x")).count(),
             5000
         );
-        assert_eq!(proxy.total(OpCode::MultiRead) + proxy.total(OpCode::GetData) < 400, batching);
+        assert_eq!(proxy.total(OpCode::MultiRead) + proxy.total(OpCode::GetData) < 700, batching);
     }
 }
 

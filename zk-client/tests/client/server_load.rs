@@ -1,7 +1,7 @@
 //! What one client can make a server hold, and large transfers on slow links.
 
 use futures::future::join_all;
-use testkit::{Fixture, Match, OpCode, Request};
+use testkit::{FaultProxy, Fixture, Match, OpCode, Request};
 use zk_client::{Client, CreateMode, ErrorKind, Op, RecipeExt, Result};
 
 use crate::support::*;
@@ -62,19 +62,45 @@ async fn reads_of_one_node_are_plain_reads_and_batched_entries_in_flight_are_bou
     for tasks in [200, 2000] {
         let Scene { fixture: _fixture, client, proxy, .. } = Scene::in_memory().await;
         join_all((0..tasks).map(|_| client.get_data().for_path("/"))).await;
-        assert!(proxy.total(OpCode::MultiRead) == 0 && proxy.total(OpCode::GetData) <= tasks / 10);
+        assert!(proxy.total(OpCode::MultiRead) == 0 && proxy.total(OpCode::GetData) <= tasks / 8);
 
-        let hold = proxy.hold_reply(Match::op(OpCode::MultiRead));
-        let reads = tokio::spawn(client.get_data().for_paths((0..tasks).map(|index| format!("/{index}"))));
-        tokio::time::sleep(secs(1)).await;
-        let entries = proxy.requests().into_iter().map(|seen| match &*seen.request {
-            Request::MultiRead(ops) => ops.len(),
-            _ => 0,
-        });
-        assert_eq!(entries.sum::<usize>(), 64);
-        hold.release();
-        assert_eq!(reads.await.unwrap().unwrap().len() as u64, tasks);
+        client.get_data().for_paths(missing_paths(1024)).await.unwrap();
+        assert_eq!(entries_in_flight(&client, &proxy, tasks).await, 64);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_that_is_new_or_has_met_a_large_value_batches_few_entries() {
+    let Scene { fixture: _fixture, client, proxy, rival } = Scene::in_memory().await;
+    put(&rival, "/large", &"x".repeat(500_000)).await;
+    for _ in 0..2 {
+        for _ in 0..10 {
+            client.get_data().for_path("/").await.unwrap();
+        }
+        assert_eq!(entries_in_flight(&client, &proxy, 1024).await, 16);
+        assert_eq!(entries_in_flight(&client, &proxy, 1024).await, 64);
+        client.get_data().for_path("/large").await.unwrap();
+    }
+}
+
+fn missing_paths(count: u64) -> impl Iterator<Item = String> {
+    (0..count).map(|index| format!("/{index}"))
+}
+
+/// Reads so many nodes, and returns how many batched entries the client sends before it has a reply.
+async fn entries_in_flight(client: &Client, proxy: &FaultProxy, nodes: u64) -> usize {
+    proxy.clear_log();
+    let hold = proxy.hold_reply(Match::op(OpCode::MultiRead));
+    let reads = tokio::spawn(client.get_data().for_paths(missing_paths(nodes)));
+    tokio::time::sleep(secs(1)).await;
+    let entries = proxy.requests().into_iter().map(|seen| match &*seen.request {
+        Request::MultiRead(ops) => ops.len(),
+        _ => 0,
+    });
+    let entries = entries.sum();
+    hold.release();
+    assert_eq!(reads.await.unwrap().unwrap().len() as u64, nodes);
+    entries
 }
 
 #[tokio::test]
