@@ -20,6 +20,8 @@ pub(crate) struct Plan {
     pub(crate) lost_writes: LostWrites,
     /// How many connections in a row broke before they were of use.
     pub(crate) consecutive_failures: u32,
+    /// Whether a lease is kept that has not run out yet.
+    pub(crate) has_lease: bool,
     /// Whether each try ends with a ping. A server that requires authentication says so only when it gets a
     /// request. This costs a round trip, so it is done only once such a server has been met.
     pub(crate) checks_admission: bool,

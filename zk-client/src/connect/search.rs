@@ -76,7 +76,10 @@ impl Search<'_> {
         self.connector.lookups.prefetch(&self.connector.all_hosts());
         self.connector.wait_out_replaced_session().await;
         if self.rounds > 0 {
-            sleep(self.pause()).await;
+            // Servers take the session and then cannot serve it, as when they throttle the restoring of its watches.
+            // Each handshake keeps the session alive, so only a lease is a reason to come back soon.
+            sleep(if self.plan.has_lease { self.pause() } else { self.pause_up_to(self.plan.timeout / 4) })
+                .await;
         }
         let head_start = (self.plan.timeout / 10).clamp(FIRST_PAUSE, LONGEST_HEAD_START);
         loop {
@@ -101,7 +104,10 @@ impl Search<'_> {
     }
 
     fn pause(&self) -> Duration {
-        let longest = (self.plan.timeout / 10).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+        self.pause_up_to((self.plan.timeout / 10).clamp(FIRST_PAUSE, LONGEST_PAUSE))
+    }
+
+    fn pause_up_to(&self, longest: Duration) -> Duration {
         self.connector.random.jitter(exponential(FIRST_PAUSE, longest, self.rounds.saturating_sub(1)))
     }
 

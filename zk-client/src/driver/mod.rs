@@ -157,6 +157,7 @@ impl Driver {
             avoid: self.last_endpoint.clone(),
             lost_writes: self.lost_writes.clone(),
             consecutive_failures: self.session.consecutive_failures(),
+            has_lease: self.session.has_kept_lease(),
             checks_admission: self.session.was_asked_to_log_in(),
         }
     }

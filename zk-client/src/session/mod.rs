@@ -206,6 +206,11 @@ impl<E: EventSink> Session<E> {
         self.consecutive_failures
     }
 
+    /// Whether a lease is kept that has not run out yet.
+    pub(crate) fn has_kept_lease(&self) -> bool {
+        self.demand.keeps_lease && self.lease_until.is_some()
+    }
+
     pub(crate) fn was_asked_to_log_in(&self) -> bool {
         self.was_asked_to_log_in
     }
@@ -385,8 +390,7 @@ impl<E: EventSink> Session<E> {
     pub(crate) fn next_deadline(&self, now: Moment) -> Moment {
         let expiry = self.live.as_ref().map(|live| live.last_contact + live.timeout);
         let heartbeat = self.link.as_ref().filter(|link| !link.close_sent).map(|link| link.heartbeat.due());
-        let lease_check =
-            (self.lease_until.is_some() && self.demand.keeps_lease).then_some(now + LEASE_CHECK);
+        let lease_check = self.has_kept_lease().then_some(now + LEASE_CHECK);
         let close = self.closing.map(|closing| {
             let steps = [self.resends_until, closing.flush_until].into_iter().filter(|step| now < *step);
             steps.fold(closing.until, Moment::min)

@@ -159,6 +159,39 @@ async fn an_overloaded_server_gets_no_storm_of_connections() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_server_that_throttles_the_restoring_of_watches_is_tried_ever_more_rarely() {
+    let fixture = Fixture::in_memory().await;
+    let (client, proxy) = fixture.proxied_client_with(|builder| builder.session_timeout(secs(40))).await;
+    let session = client.session_id();
+    let (_, created) = client.check_exists().watched().for_path("/n").await.unwrap();
+    fixture.cluster().set_throttled(true);
+    proxy.cut();
+    tokio::time::sleep(secs(60)).await;
+    assert!(client.status().connections <= 20, "{:?}", client.status());
+    fixture.cluster().set_throttled(false);
+    put(&fixture.client().await, "/n", "").await;
+    assert_eq!(testkit::soon(created).await.path(), Some("/n"));
+    assert_eq!(client.session_id(), session);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_holder_goes_on_trying_each_second_while_the_restoring_of_watches_is_throttled() {
+    for overload in 10..15 {
+        let fixture = Fixture::in_memory().await;
+        let (client, proxy) = fixture.proxied_client_with(|builder| builder.session_timeout(secs(40))).await;
+        let keeper = client.lease_keeper();
+        let lease = keeper.lease().await.unwrap();
+        let _watch = client.check_exists().watched().for_path("/n").await.unwrap();
+        fixture.cluster().set_throttled(true);
+        proxy.cut();
+        tokio::time::sleep(secs(overload)).await;
+        fixture.cluster().set_throttled(false);
+        tokio::time::sleep(ms(1100)).await;
+        assert!(client.status().is_connected() && lease.is_valid(), "{overload} s");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn health_follows_the_connection_and_sends_nothing() {
     let scene = Scene::in_memory().await;
     let client = &scene.client;
