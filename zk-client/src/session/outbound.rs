@@ -282,7 +282,7 @@ impl<E: EventSink> Session<E> {
                 self.ephemerals.on_send(request);
             }
         }
-        if batch.members() > 1 {
+        if batch.is_worth_joining() {
             let (request, batch) = batch.join();
             self.send(now, request, Purpose::Writes(Box::new(batch)), out);
         } else {

@@ -13,6 +13,9 @@ use super::group::{Answers, Failure, Reply, plain_answer};
 pub(crate) const MAX_WRITES: usize = 128;
 pub(crate) const MAX_BYTES: usize = 128_000;
 
+/// A member with this many writing requests sends them as one transaction even if nobody joins it.
+const MANY_REQUESTS: usize = 8;
+
 /// The bytes of a multi that are no entry's.
 const MULTI_OVERHEAD: usize = 17;
 
@@ -153,6 +156,12 @@ impl WriteBatchBuilder {
         let added = &self.requests[start..];
         self.contended_parents.extend(contended_parents(added).map(str::to_owned));
         added
+    }
+
+    /// Whether to send one transaction. A lone member gains from that only if it has many requests, and loses a round
+    /// trip if one of them fails. It may also be too large.
+    pub(super) fn is_worth_joining(&self) -> bool {
+        self.members() > 1 || (self.requests.len() >= MANY_REQUESTS && self.bytes_left > 0)
     }
 
     /// The requests as they came, for a member that nobody joined.
