@@ -4,7 +4,8 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use tokio::sync::watch;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use zk_client::{Error, SessionLease};
 
@@ -87,20 +88,36 @@ struct Facts {
 
 /// The state of one node, shared by its contender, its watcher and its guard.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct NodeState(watch::Sender<Facts>);
+pub(crate) struct NodeState(Arc<SharedFacts>);
+
+#[derive(Debug, Default)]
+struct SharedFacts {
+    facts: Mutex<Facts>,
+    changed: Notify,
+}
 
 impl NodeState {
-    async fn wait(&self, condition: impl FnMut(&Facts) -> bool) {
-        // The channel cannot close, since `self` is a sender.
-        let _ = self.0.subscribe().wait_for(condition).await;
+    async fn wait(&self, condition: impl Fn(&Facts) -> bool) {
+        loop {
+            let changed = self.0.changed.notified();
+            if condition(&self.0.facts.lock()) {
+                return;
+            }
+            changed.await;
+        }
+    }
+
+    fn update(&self, change: impl FnOnce(&mut Facts)) {
+        change(&mut self.0.facts.lock());
+        self.0.changed.notify_waiters();
     }
 
     fn grant(&self) -> Option<Arc<GrantState>> {
-        self.0.borrow().grant.clone()
+        self.0.facts.lock().grant.clone()
     }
 
     pub(super) fn give_turn(&self) {
-        self.0.send_modify(|facts| facts.has_turn = true);
+        self.update(|facts| facts.has_turn = true);
     }
 
     /// Waits until nobody is ahead, or the node no longer counts.
@@ -109,11 +126,11 @@ impl NodeState {
     }
 
     pub(crate) fn request_revoke(&self) {
-        self.0.send_modify(|facts| facts.is_revoke_requested = true);
+        self.update(|facts| facts.is_revoke_requested = true);
     }
 
     pub(crate) fn is_revoke_requested(&self) -> bool {
-        self.0.borrow().is_revoke_requested
+        self.0.facts.lock().is_revoke_requested
     }
 
     pub(crate) async fn revoke_requested(&self) {
@@ -122,7 +139,7 @@ impl NodeState {
 
     /// Records that the node no longer counts, which ends any grant that rests on it.
     pub(super) fn end(&self, reason: LockLost, error: Option<Error>) {
-        self.0.send_modify(|facts| {
+        self.update(|facts| {
             facts.ended.get_or_insert((reason, error));
         });
         if let Some(grant) = self.grant() {
@@ -142,7 +159,7 @@ impl NodeState {
 
     /// Whether the node still counts, or the error that stops its contender.
     pub(crate) fn is_alive(&self) -> Result<bool, Error> {
-        match &self.0.borrow().ended {
+        match &self.0.facts.lock().ended {
             Some((_, Some(error))) => Err(error.clone()),
             ended => Ok(ended.is_none()),
         }
@@ -151,7 +168,7 @@ impl NodeState {
     /// Makes the end of this node the end of `grant`.
     pub(crate) fn attach_grant(&self, grant: &Arc<GrantState>) {
         let mut ended = None;
-        self.0.send_modify(|facts| {
+        self.update(|facts| {
             facts.grant = Some(grant.clone());
             ended = facts.ended.as_ref().map(|(reason, _)| *reason);
         });
