@@ -13,11 +13,13 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::join_all;
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use zk_client::{Client, CreateMode, ErrorCode, NodeData, Op, RecipeExt, Result, RetryPolicy, Stat, path};
+use zk_client::{
+    Client, CreateMode, ErrorCode, NodeData, Op, Pipeline, ProtectedNode, RecipeExt, Result, RetryPolicy,
+    Slot, path,
+};
 
 use super::directory::Directory;
 use super::names::REMOVAL_MARKER;
@@ -27,11 +29,11 @@ use crate::steps::{patient, tolerate};
 /// How often the removal of a directory is tried, while others use it or calls fail.
 const MAX_ATTEMPTS: u8 = 4;
 
-/// How many locks' directories take each step of their removal together. Their markers fill one transaction.
-const LOCKS_PER_BATCH: usize = 128;
+/// How many locks' directories take each step of their removal together. Their deletes fill one transaction.
+const LOCKS_PER_BATCH: usize = 64;
 
 /// With so many batches under way, the removals keep up with the locks of a few hundred tasks.
-const CONCURRENT_BATCHES: usize = 8;
+const CONCURRENT_BATCHES: usize = 16;
 
 /// A removal is not worth waiting out an outage for, since the server sweeps what is left.
 const CALL_TIMEOUT: Duration = Duration::from_secs(2);
@@ -44,12 +46,23 @@ struct CreatedDirectory {
     path: String,
     czxid: i64,
     attempts: u8,
+    /// It is gone, or is no longer ours to remove.
+    is_done: bool,
 }
 
 impl CreatedDirectory {
-    /// Whether `stat` is that of this container, with the data and the ACL that it was created with.
-    fn is_unchanged(&self, stat: &Stat) -> bool {
-        stat.czxid == self.czxid && stat.version == 0 && stat.aversion == 0
+    fn add_read(&self, pipeline: &mut Pipeline) -> Slot<NodeData> {
+        pipeline.read(self.client.get_data(), &self.path)
+    }
+
+    /// Returns the number of children if `read` shows this container, with the data and the ACL that it was created
+    /// with. If it shows another node or none, the directory is done with.
+    fn count_children(&mut self, read: Result<NodeData>) -> Option<i32> {
+        let stat = tolerate(read, ErrorCode::NoNode).ok()?.map(|node| node.stat);
+        let unchanged =
+            stat.filter(|stat| stat.czxid == self.czxid && stat.version == 0 && stat.aversion == 0);
+        self.is_done = unchanged.is_none();
+        unchanged.map(|stat| stat.num_children)
     }
 }
 
@@ -134,7 +147,13 @@ impl InUse {
 
     /// Records that this client created the container at `path`, in the namespace of `directory`.
     pub(super) fn record_created(&self, directory: &Directory, path: String, czxid: i64) {
-        self.adopt(CreatedDirectory { client: directory.client.detached(), path, czxid, attempts: 0 });
+        self.adopt(CreatedDirectory {
+            client: directory.client.detached(),
+            path,
+            czxid,
+            attempts: 0,
+            is_done: false,
+        });
     }
 
     fn adopt(&self, created: CreatedDirectory) {
@@ -214,82 +233,94 @@ async fn run(client: Client, locks: SharedUsedLocks) {
     }
 }
 
-/// Returns a view whose calls soon give up.
-fn impatient(client: &Client) -> Client {
-    client.for_background().with_retry_policy(RetryPolicy::none()).with_timeout(CALL_TIMEOUT)
-}
-
 /// Removes the locks' directories, children before parents. What cannot be removed yet is scheduled again.
 async fn remove_all(client: &Client, mut locks: Vec<UnusedLock>) {
+    let client = client.for_background().with_retry_policy(RetryPolicy::none()).with_timeout(CALL_TIMEOUT);
     while !locks.is_empty() {
-        let directories: Vec<_> = locks.iter().filter_map(|lock| lock.created.last()).collect();
-        let reads = read_all(client, &directories).await;
-        let removals = directories.into_iter().zip(reads).map(|(directory, read)| remove(directory, read));
-        let outcomes = join_all(removals).await;
-        for (mut lock, outcome) in std::mem::take(&mut locks).into_iter().zip(outcomes) {
-            if !outcome.unwrap_or(false) {
+        let directories = locks.iter_mut().filter_map(|lock| lock.created.last_mut()).collect();
+        // Whatever the error is, each directory that is not done with gets another attempt.
+        let _ = remove(&client, directories).await;
+        for mut lock in std::mem::take(&mut locks) {
+            if lock.created.pop_if(|directory| directory.is_done).is_none() {
                 lock.retry_later();
-                continue;
-            }
-            lock.created.pop();
-            if !lock.created.is_empty() {
+            } else if !lock.created.is_empty() {
                 locks.push(lock);
             }
         }
     }
 }
 
-/// Reads the directories in one pipeline. Reads that were sent one by one would fall between the session's writes,
-/// and keep those from sharing transactions.
-async fn read_all(client: &Client, directories: &[&CreatedDirectory]) -> Vec<Result<NodeData>> {
-    let mut pipeline = impatient(client).pipeline();
-    let slots: Vec<_> = directories
-        .iter()
-        .map(|directory| pipeline.read(directory.client.get_data(), &directory.path))
-        .collect();
-    match pipeline.send().await {
-        Ok(mut replies) => slots.into_iter().map(|slot| replies.take(slot)).collect(),
-        Err(error) => vec![Err(error); slots.len()],
+/// Deletes those of the directories that are empty and still as this client created them.
+///
+/// Each step is one pipeline for all of them, in which each has its own result. Reads that were sent one by one would
+/// fall between the session's writes, and keep those from sharing transactions.
+async fn remove(client: &Client, directories: Vec<&mut CreatedDirectory>) -> Result<()> {
+    let empty = find_empty(client, directories).await?;
+    let marked = mark(client, empty).await?;
+    let mut pipeline = client.pipeline().batched();
+    let mut deletes = Vec::new();
+    for (directory, marker) in &marked {
+        let both = [Op::delete(marker.path()), Op::delete(&directory.path).with_version(0)];
+        deletes.push(pipeline.transaction(directory.client.transaction().ops(both)));
     }
+    let mut replies = pipeline.send().await?;
+    for ((directory, marker), delete) in marked.into_iter().zip(deletes) {
+        if replies.take(delete).is_ok() {
+            marker.forget();
+            directory.is_done = true;
+        }
+    }
+    Ok(())
 }
 
-/// Deletes the directory if it is empty and still as this client created it. Returns false if it is ours and in use.
-///
-/// `first_read` keeps markers out of directories that are busy or not ours, and spares shared transactions a failure.
-async fn remove(directory: &CreatedDirectory, first_read: Result<NodeData>) -> Result<bool> {
-    let Some(node) = tolerate(first_read, ErrorCode::NoNode)? else { return Ok(true) };
-    if !directory.is_unchanged(&node.stat) {
-        return Ok(true);
-    }
-    if node.stat.num_children > 0 {
-        return Ok(false);
-    }
-
-    let client = impatient(&directory.client);
-    // Dropping the marker deletes it, on every way out but the last.
-    let mut marker = client.protected_node(path::child(&directory.path, REMOVAL_MARKER))?;
-    let marker_path = marker.path().to_owned();
-    let mut pipeline = client.pipeline().batched();
-    let create = pipeline.write_with_zxid(Op::create(&marker_path, "").with_mode(CreateMode::Ephemeral));
-    // The read follows a write of this session, so even a server that lags shows the marker's parent.
-    let read = pipeline.read(client.get_data(), &directory.path);
+/// Returns the directories that look removable. This keeps markers out of those that are busy or not ours, and spares
+/// shared transactions a failure.
+async fn find_empty<'a>(
+    client: &Client,
+    directories: Vec<&'a mut CreatedDirectory>,
+) -> Result<Vec<&'a mut CreatedDirectory>> {
+    let mut pipeline = client.pipeline();
+    let reads: Vec<_> = directories.iter().map(|directory| directory.add_read(&mut pipeline)).collect();
     let mut replies = pipeline.send().await?;
-    if let Err(error) = replies.take(create) {
-        if !error.is_outcome_unknown() {
-            marker.forget();
+    let mut empty = Vec::new();
+    for (directory, read) in directories.into_iter().zip(reads) {
+        if directory.count_children(replies.take(read)) == Some(0) {
+            empty.push(directory);
         }
-        return Err(error);
     }
-    marker.confirm(&marker_path);
-    let stat = replies.take(read)?.stat;
-    if !directory.is_unchanged(&stat) {
-        return Ok(true);
+    Ok(empty)
+}
+
+/// Creates a marker in each directory, and returns the directories that are then proven to be ours and to have no
+/// other child. Dropping a marker deletes it.
+async fn mark<'a>(
+    client: &Client,
+    directories: Vec<&'a mut CreatedDirectory>,
+) -> Result<Vec<(&'a mut CreatedDirectory, ProtectedNode)>> {
+    let mut pipeline = client.pipeline().batched();
+    let mut markers = Vec::new();
+    for directory in &directories {
+        let marker = directory.client.protected_node(path::child(&directory.path, REMOVAL_MARKER))?;
+        let create = Op::create(marker.path(), "").with_mode(CreateMode::Ephemeral);
+        // A transaction has the namespace and the ACL of its own client, and a plain write those of the pipeline's.
+        markers.push((marker, pipeline.transaction(directory.client.transaction().op(create))));
     }
-    if stat.num_children > 1 {
-        return Ok(false);
+    // The reads follow writes of this session, so even a server that lags shows the markers' parents.
+    let reads: Vec<_> = directories.iter().map(|directory| directory.add_read(&mut pipeline)).collect();
+    let mut replies = pipeline.send().await?;
+    let mut marked = Vec::new();
+    for ((directory, (mut marker, create)), read) in directories.into_iter().zip(markers).zip(reads) {
+        match replies.take(create) {
+            Ok(_) => {
+                let marker_path = marker.path().to_owned();
+                marker.confirm(&marker_path);
+                if directory.count_children(replies.take(read)) == Some(1) {
+                    marked.push((directory, marker));
+                }
+            }
+            Err(error) if error.is_outcome_unknown() => drop(marker),
+            Err(_) => marker.forget(),
+        }
     }
-    let deletes = [Op::delete(&marker_path), Op::delete(&directory.path).with_version(0)];
-    client.transaction().ops(deletes).batched().commit().await?;
-    marker.forget();
-    Ok(true)
+    Ok(marked)
 }

@@ -62,6 +62,31 @@ async fn removals_beside_busy_tasks_keep_up_and_leave_transactions_full() {
     assert_eq!(client.get_children().for_path("/keys").await.unwrap().len(), 32 * 40);
 }
 
+#[tokio::test]
+async fn a_directory_that_refuses_its_marker_keeps_no_other_from_being_removed() {
+    let fixture = Fixture::with_settings(&NO_SWEEPS).await;
+    let (client, proxy) = fixture.proxied_client().await;
+    let rival = fixture.client().await;
+    for parent in ["/keys", "/inner", "/inner/keys"] {
+        rival.create().for_path(parent, "").await.unwrap();
+    }
+    let views = [client.clone(), client.using_namespace(format!("{}/inner", client.namespace())).unwrap()];
+    let acquire =
+        |key: usize| InterProcessMutex::new(&views[key % 2], format!("/keys/{key}")).unwrap().acquire();
+    let guards = try_join_all((0..20).map(acquire)).await.unwrap();
+    let held = proxy.hold_request(Match::create().under(fixture.server_path("/keys/10")));
+    drop(guards);
+    soon(held.fired()).await;
+    rival.set_acl().for_path("/keys/10", [Acl::anyone(Perms::READ)]).await.unwrap();
+    held.release();
+    eventually("only one directory is left", async || {
+        let outer = rival.get_children().for_path("/keys").await.unwrap();
+        outer == ["10"] && rival.get_children().for_path("/inner/keys").await.unwrap().is_empty()
+    })
+    .await;
+    fixture.assert_no_leaks().await;
+}
+
 #[tokio::test(start_paused = true)]
 async fn every_kind_of_lock_removes_its_directories_and_their_new_parents_after_a_long_hold() {
     for kind in KINDS {
