@@ -17,7 +17,7 @@ use zk_client::{
     WatchEvent, path,
 };
 
-use crate::steps::{create_and_delete, failure, is_refusal};
+use crate::steps::{create_and_delete, failure, tolerate};
 
 /// What a marker's name has between its protection prefix and its sequence number.
 const LABEL: &str = "-update-";
@@ -40,8 +40,16 @@ const REMEMBERED_STALLS: usize = 64;
 #[derive(Default)]
 struct StalledMarkers(Mutex<VecDeque<String>>);
 
+/// The node at which a client last had to list the markers. Its next update there is likely to have rivals again.
+#[derive(Default)]
+struct BusyNode(Mutex<Option<String>>);
+
 /// Dropping it deletes the marker in the background.
-pub(super) struct Marker(ProtectedNode);
+pub(super) struct Marker {
+    node: ProtectedNode,
+    /// The listing that came with the create, and how long it took.
+    first_listing: Option<(Vec<String>, Duration)>,
+}
 
 /// Returns the sequence number in a marker's name, or `None` if the name is not a marker's.
 pub(super) fn sequence_number(name: &str) -> Option<i64> {
@@ -49,25 +57,41 @@ pub(super) fn sequence_number(name: &str) -> Option<i64> {
 }
 
 impl Marker {
-    /// Creates a marker below `path`, and reads that node in the same round trip.
+    /// Creates a marker below `path`, and reads that node in the same round trip. A busy node is listed too.
     pub(super) async fn create(client: &Client, path: &str) -> Result<(Self, Result<NodeData>)> {
+        let server_path = client.server_path(path)?;
         let mut node = client.protected_node(path::child(path, LABEL.trim_start_matches('-')))?;
         let create = Op::create(node.path(), "").with_mode(CreateMode::EphemeralSequential);
-        let mut pipeline = client.pipeline();
+        let busy_node = client.extension::<BusyNode>();
+        let was_busy = busy_node.0.lock().take_if(|busy| *busy == server_path).is_some();
+        let asked = client.now();
+        // In a loop of updates, the create can share a transaction with the delete of the last marker.
+        let mut pipeline = client.pipeline().batched();
         let created =
             pipeline.transaction(client.transaction().ops(create_and_delete(node.path())).op(create));
         let read = pipeline.read(client.get_data(), path);
+        let listing = was_busy.then(|| pipeline.read(client.get_children(), path));
         let results = match pipeline.send().await {
-            Ok(mut replies) => replies.take(created).map(|results| (results, replies.take(read))),
+            Ok(mut replies) => replies.take(created).map(|results| (results, replies)),
             Err(error) => Err(error),
         };
         match results {
-            Ok((results, read)) => {
+            Ok((results, mut replies)) => {
                 let Some(OpResult::Created { path: created, .. }) = results.last() else {
                     return Err(failure("create", path, ErrorKind::BadReply));
                 };
                 node.confirm(created);
-                Ok((Self(node), read))
+                let read = replies.take(read);
+                let mut first_listing = None;
+                if read
+                    .as_ref()
+                    .is_ok_and(|node| (2..=MOST_LISTED_CHILDREN).contains(&node.stat.num_children))
+                {
+                    *busy_node.0.lock() = Some(server_path);
+                    let names = listing.and_then(|listing| replies.take(listing).ok());
+                    first_listing = names.map(|names| (names, client.now() - asked));
+                }
+                Ok((Self { node, first_listing }, read))
             }
             Err(error) => {
                 if !error.is_outcome_unknown() {
@@ -79,7 +103,7 @@ impl Marker {
     }
 
     pub(super) fn path(&self) -> &str {
-        self.0.path()
+        self.node.path()
     }
 
     /// The operation that an update's transaction includes. It fails with `NoNode` if the marker is gone.
@@ -94,22 +118,25 @@ impl Marker {
 
     /// Waits until the markers ahead of this one have been used, or have stalled. `parent` is the stat of the
     /// value's node. Returns `false` if this marker turns out to be gone.
-    pub(super) async fn wait_for_turn(&self, client: &Client, parent: &Stat) -> Result<bool> {
+    pub(super) async fn wait_for_turn(&mut self, client: &Client, parent: &Stat) -> Result<bool> {
         if parent.num_children > MOST_LISTED_CHILDREN {
             return Ok(true);
         }
-        let (directory, own_name) = path::split(self.path());
+        let (directory, own_name) = path::split(self.node.path());
         let mut most_turns = TURNS_UNTIL_FIRST_CHECK;
         // How many markers were ahead when the wait that has just timed out began.
         let mut timed_out_behind = None;
         loop {
-            let asked = client.now();
-            let names = match client.get_children().for_path(directory).await {
-                Ok(names) => names,
-                Err(error) if is_refusal(&error, ErrorCode::NoNode) => return Ok(false),
-                Err(error) => return Err(error),
+            let (names, round_trip) = match self.first_listing.take() {
+                Some(listing) => listing,
+                None => {
+                    let asked = client.now();
+                    let listing = client.get_children().for_path(directory).await;
+                    let Some(names) = tolerate(listing, ErrorCode::NoNode)? else { return Ok(false) };
+                    (names, client.now() - asked)
+                }
             };
-            let turn = ((client.now() - asked) * ROUND_TRIPS_PER_TURN).max(SHORTEST_TURN);
+            let turn = (round_trip * ROUND_TRIPS_PER_TURN).max(SHORTEST_TURN);
             if !names.iter().any(|name| name == own_name) {
                 return Ok(false);
             }

@@ -117,7 +117,7 @@ impl Update<'_> {
     async fn read(&mut self) -> Result<Option<NodeData>> {
         let client = &self.client;
         while self.may_mark {
-            let (marker, read) = match self.marker.take() {
+            let (mut marker, read) = match self.marker.take() {
                 Some(marker) => (marker, client.get_data().for_path(self.path).await),
                 None => match Marker::create(client, self.path).await {
                     Ok(created) => created,

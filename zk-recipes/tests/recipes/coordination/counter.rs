@@ -238,3 +238,28 @@ async fn the_tasks_of_one_client_wait_in_memory() {
     assert!((1..=5).contains(&markers), "{markers} markers");
     assert_eq!(counter(&client).get().await.unwrap(), 100);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_increment_in_a_busy_loop_costs_five_requests_and_two_transactions() {
+    const EACH: u64 = 10;
+    for sessions in [5, 50] {
+        let fixture = Fixture::in_memory().await;
+        let clients = join_all((0..sessions).map(|_| distant_client(&fixture))).await;
+        counter(&fixture.client().await).set(0).await.unwrap();
+        let traffic = join_all(clients.iter().map(async |(client, proxy)| {
+            let hits = counter(client);
+            for round in 0..EACH + 3 {
+                // At first a client does not know that it has rivals.
+                if round == 3 {
+                    proxy.clear_log();
+                }
+                hits.increment().await.unwrap();
+            }
+            proxy.traffic()
+        }));
+        for traffic in traffic.await {
+            assert!(traffic.requests_without_pings() <= 5 * EACH, "{traffic:?}");
+            assert!(traffic.transactions <= 2 * EACH, "{traffic:?}");
+        }
+    }
+}
