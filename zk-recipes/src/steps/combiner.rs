@@ -21,9 +21,11 @@ pub(crate) struct Combiner<I, O> {
 
 type Run = BoxFuture<'static, ()>;
 
+/// The calls of a batch; `None` once it has started.
+type WaitingCalls<I, O> = Mutex<Option<Vec<Call<I, O>>>>;
+
 struct Batch<I, O> {
-    /// `None` once the batch has started.
-    calls: Arc<Mutex<Option<Vec<Call<I, O>>>>>,
+    calls: Arc<WaitingCalls<I, O>>,
     run: WeakShared<Run>,
 }
 
