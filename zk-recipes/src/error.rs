@@ -103,8 +103,13 @@ impl Error {
     }
 
     /// Whether a write may have been applied.
+    ///
+    /// It is true for a section's error of any type but ours, since that can wrap such a write's error.
     pub fn is_outcome_unknown(&self) -> bool {
-        self.client_error().is_some_and(zk_client::Error::is_outcome_unknown)
+        if let Some(error) = self.client_error() {
+            return error.is_outcome_unknown();
+        }
+        self.section_error().is_some_and(|cause| cause.downcast_ref().is_none_or(Self::is_outcome_unknown))
     }
 
     /// Whether the cause can pass by itself: an outage, a deadline, a full queue, or a busy or read-only server.

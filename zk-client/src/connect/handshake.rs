@@ -65,7 +65,7 @@ pub(super) async fn attempt(
         Goal::Resume { .. } => {
             flush_lost_writes(connector, plan, endpoint).await?;
             let dialed = dial(connector, endpoint).await?;
-            if plan.lost_writes.may_be_anywhere(connector.own_hosts()) {
+            if plan.lost_writes.may_be_behind(endpoint, connector.own_hosts()) {
                 return Ok(Progress::Dialed(dialed));
             }
             establish(connector, plan, endpoint, dialed).await?

@@ -29,15 +29,40 @@ impl LostWrites {
         self.0.retain(|_, until| now < *until);
     }
 
-    /// Whether any try may reach such a server, wherever it dials. A connect string with one host can name a load
-    /// balancer, which sends each connection to another server.
-    pub(super) fn may_be_anywhere(&self, own_hosts: &[Host]) -> bool {
-        !self.0.is_empty() && own_hosts.len() == 1
-    }
-
     /// Whether a try at this endpoint may reach such a server.
     pub(super) fn may_be_at(&self, endpoint: &Endpoint, own_hosts: &[Host]) -> bool {
-        self.may_be_anywhere(own_hosts)
-            || self.0.keys().any(|known| known.host == endpoint.host || known.address == endpoint.address)
+        self.may_be_behind(endpoint, own_hosts)
+            || self.0.keys().any(|known| {
+                // The ensemble can advertise a server under another name and address than the user gave it.
+                let is_from_other_list =
+                    own_hosts.contains(&known.host) != own_hosts.contains(&endpoint.host);
+                known.host == endpoint.host || known.address == endpoint.address || is_from_other_list
+            })
+    }
+
+    /// Whether each connection to this endpoint may reach such a server, whichever the one before it reached. A
+    /// connect string with one host can name a load balancer.
+    pub(super) fn may_be_behind(&self, endpoint: &Endpoint, own_hosts: &[Host]) -> bool {
+        !self.0.is_empty() && matches!(own_hosts, [only] if *only == endpoint.host)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn endpoint(name: &str, address: &str) -> Endpoint {
+        Endpoint { host: Host { name: name.to_owned(), port: 2181 }, address: address.to_owned() }
+    }
+
+    #[test]
+    fn a_server_is_suspected_under_each_name_that_it_may_have() {
+        let own_hosts = [endpoint("a", "").host, endpoint("b", "").host, endpoint("alias", "").host];
+        let mut lost = LostWrites::default();
+        lost.add(Moment::ZERO, endpoint("a", "10.0.0.1"));
+        assert!(lost.may_be_at(&endpoint("a", "[fd00::1]"), &own_hosts));
+        assert!(lost.may_be_at(&endpoint("alias", "10.0.0.1"), &own_hosts));
+        assert!(lost.may_be_at(&endpoint("advertised", "10.1.0.1"), &own_hosts));
+        assert!(!lost.may_be_at(&endpoint("b", "10.0.0.2"), &own_hosts));
     }
 }

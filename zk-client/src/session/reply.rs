@@ -162,7 +162,12 @@ impl<E: EventSink> Session<E> {
         let is_unproven = sent.write.is_none()
             && (link.barrier_throttled || (sent.opcode == OpCode::Sync && link.sync_unproven));
         let checked = |answer| if is_unproven { plain_answer(Err(ErrorCode::Throttled)) } else { answer };
-        if sent.opcode == OpCode::GetData || matches!(sent.purpose, Purpose::Reads(_)) {
+        // Replies that were known to be tiny say nothing about the size of values.
+        let tells_sizes = match &sent.purpose {
+            Purpose::Reads(batch) => !batch.is_small,
+            _ => sent.opcode == OpCode::GetData,
+        };
+        if tells_sizes {
             self.read_limits.record(reply.size, sent.purpose.batched_entries().max(1));
         }
         match sent.purpose {

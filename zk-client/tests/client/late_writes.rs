@@ -147,6 +147,7 @@ async fn assert_no_late_write(ensemble: Ensemble, comes_back: Return) {
     }
     others.iter().for_each(FaultProxy::heal);
     let results = soon(writes).await.unwrap();
+    assert!(results.iter().any(Result::is_ok), "no write was ruled out and sent again");
     if comes_back == Return::AfterTheVerdict {
         send_to_follower().await;
     }

@@ -234,6 +234,22 @@ async fn a_section_that_fails_after_a_loss_gives_the_caller_both() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_sections_own_error_has_an_unknown_outcome_since_it_can_hide_one() {
+    let fixture = Fixture::in_memory().await;
+    let client = fixture.client().await;
+    let (cut_off, proxy) = fixture.proxied_client().await;
+    proxy.silence();
+    let write = async || {
+        anyhow::Ok(cut_off.with_timeout(Duration::from_millis(10)).create().for_path("/a", "").await?)
+    };
+    let hidden = mutex(&client).try_with_lock(async |_| Ok(write().await?)).await.unwrap_err();
+    assert!(hidden.is_outcome_unknown());
+    let refused =
+        mutex(&client).try_with_lock(async |_| Ok(client.delete().for_path("/missing").await?)).await;
+    assert!(!refused.unwrap_err().is_outcome_unknown());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_call_that_failed_in_a_section_keeps_its_unknown_outcome_and_is_not_transient() {
     let fixture = Fixture::in_memory().await;
     let client = fixture.client().await;
