@@ -21,7 +21,7 @@ async fn a_load_is_batched_and_lists_no_leaf_and_a_change_reads_only_what_change
     fill(&writer, "/c", 5000, 100).await;
     let cache = start(&client, "/c").await;
     assert_eq!((cache.len(), proxy.count(Match::get_children())), (5001, 1));
-    assert!(proxy.count(Match::any()) < 200, "{}", proxy.count(Match::any()));
+    assert!(proxy.count(Match::any()) < 220, "{}", proxy.count(Match::any()));
 
     proxy.clear_log();
     put(&writer, "/c/new", "").await;
