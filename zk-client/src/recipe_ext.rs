@@ -109,6 +109,11 @@ pub trait RecipeExt: sealed::Sealed {
         self.client().core().settings.recheck_budget
     }
 
+    /// Whether reads may share requests; see [`ClientBuilder::read_batching`](crate::ClientBuilder::read_batching).
+    fn batches_reads(&self) -> bool {
+        self.client().core().settings.read_batching
+    }
+
     /// Keeps the session's lease renewed for as long as the result lives. Locks rest on it.
     fn lease_keeper(&self) -> LeaseKeeper {
         LeaseKeeper::new(self.client().core().clone())
