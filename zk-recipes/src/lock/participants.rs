@@ -164,7 +164,6 @@ async fn read_semaphore(client: &Client, layout: &Layout, is_shared: bool) -> Re
     Ok(all.map(|participant| Participant { is_shared, ..participant }).collect())
 }
 
-/// # Inspecting and revoking
 async fn read_part(part: &Part) -> Result<Vec<Participant>> {
     let client = part.home().client.as_one_call();
     match part {
@@ -173,6 +172,7 @@ async fn read_part(part: &Part) -> Result<Vec<Participant>> {
     }
 }
 
+/// # Inspecting and revoking
 impl<K: 'static> Lock<K> {
     /// Returns the holders and then the waiters, in order; for a multi-lock, those of each member in turn.
     ///
