@@ -16,6 +16,9 @@ const NO_SWEEPS: [Setting; 1] = [Setting::SweepInterval(Duration::from_secs(3600
 /// Long enough for every attempt at a removal.
 const SETTLED: Duration = Duration::from_secs(10);
 
+/// The requests that a client spends once, because its first thousand reads go in smaller batches.
+const SMALLER_FIRST_BATCHES: u64 = 45;
+
 async fn exists(client: &Client, path: &str) -> bool {
     client.check_exists().for_path(path).await.unwrap().is_some()
 }
@@ -34,7 +37,8 @@ async fn a_lock_for_each_key_leaves_nothing_and_its_removal_shares_requests() {
         assert_eq!(client.get_children().for_path("/keys").await.unwrap().len(), keys);
         proxy.clear_log();
         sleep(Duration::from_millis(300)).await;
-        assert!(proxy.traffic().requests <= 5 + keys as u64 / 8, "{:?}", proxy.traffic());
+        let limit = 5 + SMALLER_FIRST_BATCHES + keys as u64 / 8;
+        assert!(proxy.traffic().requests <= limit, "{:?}", proxy.traffic());
         assert!(client.get_children().for_path("/keys").await.unwrap().is_empty());
         assert_eq!(live_tasks(), tasks);
     }
@@ -58,7 +62,7 @@ async fn removals_beside_busy_tasks_keep_up_and_leave_transactions_full() {
     };
     futures::future::join_all((0..32).map(work)).await;
     sleep(Duration::from_millis(300)).await;
-    assert!(proxy.traffic().requests <= 3000 / 8, "{:?}", proxy.traffic());
+    assert!(proxy.traffic().requests <= SMALLER_FIRST_BATCHES + 3000 / 8, "{:?}", proxy.traffic());
     assert_eq!(client.get_children().for_path("/keys").await.unwrap().len(), 32 * 40);
 }
 
