@@ -22,7 +22,8 @@ pub(crate) async fn read_beside(write: &Hold, place: &Place) -> Result<Hold> {
     };
     let client = directory.client.as_one_call().in_session(writer.session);
     let name = format!("{}{:010}", Role::Reader.marker(), writer.sequence_node().sequence);
-    let mut reader = Contender::new(directory, &LocalQueue::of(directory), &name, writer.session)?;
+    let mut reader =
+        Contender::new(directory, &LocalQueue::of(directory), &name, place.data.len(), writer.session)?;
     let path = reader.path().to_owned();
     let asked_at = client.now();
     while !reader.is_confirmed() {

@@ -27,6 +27,8 @@ pub(crate) struct Contender {
     pub(crate) session: SessionId,
     /// Zero until the create is confirmed.
     pub(crate) czxid: i64,
+    /// The size of the data that the node is created with.
+    data_size: usize,
     /// `None` once it has been given up.
     node: Option<ProtectedNode>,
     /// `None` while it waits. The watcher then decides whether a lease is worth its cost.
@@ -50,6 +52,7 @@ impl Contender {
         directory: &Arc<Directory>,
         queue: &Arc<LocalQueue>,
         marker: &str,
+        data_size: usize,
         session: SessionId,
     ) -> Result<Self> {
         let node = directory.client.protected_node(directory.child(marker))?;
@@ -59,6 +62,7 @@ impl Contender {
             state: NodeState::default(),
             session,
             czxid: 0,
+            data_size,
             node: Some(node),
             lease_keeper: Some(directory.client.lease_keeper()),
             queue: queue.clone(),
@@ -129,7 +133,8 @@ impl Contender {
         let node = self.sequence_node();
         let member = Member::new(self.state.clone());
         let watch_at = seen_at + WATCH_DELAY;
-        watcher.send(&self.directory, Message::Hold { node: node.clone(), member, watch_at });
+        let message = Message::Hold { node: node.clone(), member, watch_at, data_size: self.data_size };
+        watcher.send(&self.directory, message);
         self.membership = Some(Membership { node, watcher, seen_at: Some(seen_at) });
     }
 

@@ -105,7 +105,7 @@ impl Enqueue {
     ) -> Result<Self> {
         let plan = queue.plan_enqueue(directory, waits);
         Ok(Self {
-            contenders: vec![Contender::new(directory, queue, marker, session)?],
+            contenders: vec![Contender::new(directory, queue, marker, data.len(), session)?],
             listing: Listing::of_names(Vec::new(), directory.client.now()),
             directory: directory.clone(),
             queue: queue.clone(),
@@ -129,7 +129,7 @@ impl Enqueue {
         let queue = LocalQueue::of(directory);
         let mut leases = Self::contender(directory, &queue, marker, data, session, false)?;
         for _ in 1..count {
-            leases.contenders.push(Contender::new(directory, &queue, marker, session)?);
+            leases.contenders.push(Contender::new(directory, &queue, marker, data.len(), session)?);
         }
         leases.read = DirectoryRead::NamesAndStat;
         leases.is_batched = false;

@@ -44,7 +44,11 @@ const MANY_QUEUES: usize = 4;
 const NEAR_FRONT: usize = 2;
 
 /// The most nodes that are probed at once, which is as many as share one request.
-const MAX_PROBES: usize = 256;
+pub(super) const MAX_PROBES: usize = 256;
+
+/// The most bytes of data in a holder's node that is probed. A full request of probes then has a reply of under
+/// 100 KiB.
+pub(super) const MAX_PROBED_DATA: usize = 256;
 
 /// Probing a node moves about as many bytes as this many names in a listing.
 const NAMES_PER_PROBE: usize = 2;

@@ -28,7 +28,7 @@ use crate::steps::{is_refusal, patient, tolerate};
 
 #[derive(Debug)]
 pub(super) enum Message {
-    Hold { node: SequenceNode, member: Member, watch_at: Instant },
+    Hold { node: SequenceNode, member: Member, watch_at: Instant, data_size: usize },
     Wait { node: SequenceNode, member: Member, listing: Option<Vec<SequenceNode>> },
     Leave { node: SequenceNode, blocks_until_deleted: bool },
 }
@@ -234,7 +234,7 @@ impl QueueWatcher {
 
     fn on_message(&mut self, message: Message) {
         match message {
-            Message::Hold { node, member, watch_at } => {
+            Message::Hold { node, member, watch_at, .. } => {
                 self.members.insert(node.clone(), member);
                 self.apply(Event::HolderJoined { node, watch_at });
             }

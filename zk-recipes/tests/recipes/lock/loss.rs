@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use testkit::{FaultProxy, Fixture, Match, Request, SESSION_TIMEOUT, eventually, soon};
+use testkit::{FaultProxy, Fixture, Match, OpCode, Request, SESSION_TIMEOUT, eventually, soon};
 use tokio::runtime::{Handle, Runtime};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 use zk_client::{Client, ErrorKind};
 use zk_recipes::{InterProcessMutex, Lock, LockGuard, LockLost};
 use zk_testserver::{ApacheEnsemble, ApacheServer};
@@ -187,6 +187,73 @@ async fn thousands_of_holders_get_their_watches_by_steps_and_notice_a_delete_mea
         assert!(proxy.count(Match::any().and(is_watch)) <= checks * 256 + 4);
     }
     assert!(guards.iter().all(|guard| guard.is_held()));
+}
+
+/// Makes a round trip take 50 ms, and lets the client measure that.
+async fn move_far_away(client: &Client, proxy: &FaultProxy) {
+    proxy.delay(Duration::from_millis(25));
+    for _ in 0..2 {
+        client.check_exists().for_path("/").await.unwrap();
+    }
+    proxy.clear_log();
+}
+
+#[tokio::test(start_paused = true)]
+async fn thousands_of_holders_far_from_the_server_notice_a_delete_within_a_second() {
+    for holders in [1000, 10_000] {
+        let fixture = Fixture::in_memory().await;
+        let (client, proxy) = fixture.proxied_client().await;
+        let operator = fixture.client().await;
+        let mut guards = take_many(&client, holders).await;
+        move_far_away(&client, &proxy).await;
+        let all_watched = Instant::now() + Duration::from_secs(5);
+        for _ in 0..6 {
+            let guard = guards.pop().unwrap();
+            operator.delete().for_path(guard.node_path()).await.unwrap();
+            let deleted_at = Instant::now();
+            assert_eq!(guard.lost().await, LockLost::NodeDeleted);
+            assert!(deleted_at.elapsed() < Duration::from_secs(1), "{:?}", deleted_at.elapsed());
+        }
+        sleep_until(all_watched).await;
+        assert!(proxy.traffic().requests <= holders as u64 * 11 / 10, "{:?}", proxy.traffic());
+        assert_eq!(fixture.watches().await.len(), guards.len());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn holders_whose_reads_cannot_share_requests_get_their_watches_at_once() {
+    const HOLDERS: usize = 1500;
+    for (read_batching, identity_size) in [(false, 10), (true, 1000)] {
+        let fixture = Fixture::in_memory().await;
+        let (client, proxy) = fixture
+            .proxied_client_with(|builder| {
+                builder.read_batching(read_batching).identity("x".repeat(identity_size))
+            })
+            .await;
+        let _guards = take_many(&client, HOLDERS).await;
+        move_far_away(&client, &proxy).await;
+        sleep(Duration::from_secs(1)).await;
+        assert!(proxy.traffic().requests <= HOLDERS as u64 + 5, "{:?}", proxy.traffic());
+        assert_eq!(proxy.total(OpCode::MultiRead), 0);
+        assert_eq!(fixture.watches().await.len(), HOLDERS);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_probe_is_sent_while_the_last_is_unanswered() {
+    let fixture = Fixture::in_memory().await;
+    let (client, proxy) = fixture.proxied_client().await;
+    let _guards = take_many(&client, 4000).await;
+    proxy.clear_log();
+    proxy.delay(Duration::from_secs(1));
+    sleep(Duration::from_secs(10)).await;
+    let mut probed = 0;
+    for seen in proxy.requests() {
+        if let Request::MultiRead(reads) = &*seen.request {
+            probed += reads.len();
+        }
+    }
+    assert!((1..4000).contains(&probed), "{probed}");
 }
 
 #[test]
