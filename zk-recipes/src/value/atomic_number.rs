@@ -1,13 +1,13 @@
 //! Counters that change by compare-and-set.
 
-use std::sync::Arc;
+use std::marker::PhantomData;
 
 use zk_client::{Bytes, Client, ErrorKind};
 
 use super::atomic_value::{AtomicChange, DistributedAtomicValue};
 use super::encoding::Number;
 use crate::error::Result;
-use crate::steps::{Combiner, failure};
+use crate::steps::failure;
 
 /// A 64-bit counter that many processes change at once. Its methods are those of [`DistributedAtomicNumber`].
 pub type DistributedAtomicLong = DistributedAtomicNumber<i64>;
@@ -17,9 +17,7 @@ pub type DistributedAtomicInteger = DistributedAtomicNumber<i32>;
 
 /// A [`DistributedAtomicLong`] or [`DistributedAtomicInteger`]. A missing or empty node counts as 0.
 ///
-/// A change is applied once, even if its reply is lost. Rivals take turns in their order of arrival. Additions,
-/// subtractions and `set`s that wait side by side, on one handle or its clones, share a write, and each gets its own
-/// result.
+/// A change is applied once, even if its reply is lost. Rivals take turns in their order of arrival.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -41,33 +39,13 @@ pub type DistributedAtomicInteger = DistributedAtomicNumber<i32>;
 #[derive(Debug, Clone)]
 pub struct DistributedAtomicNumber<N> {
     value: DistributedAtomicValue,
-    /// Each result is `None` on overflow.
-    changes: Arc<Combiner<Operation<N>, Option<AtomicChange<N>>>>,
-}
-
-#[derive(Clone, Copy)]
-enum Operation<N> {
-    Add(N),
-    Subtract(N),
-    Set(N),
-}
-
-impl<N: Number> Operation<N> {
-    /// Returns `None` on overflow.
-    fn apply(self, before: N) -> Option<AtomicChange<N>> {
-        let after = match self {
-            Self::Add(delta) => before.checked_add(delta)?,
-            Self::Subtract(delta) => before.checked_sub(delta)?,
-            Self::Set(value) => value,
-        };
-        Some(AtomicChange { before, after })
-    }
+    number: PhantomData<N>,
 }
 
 impl<N: Number> DistributedAtomicNumber<N> {
     /// The counter at `path`. Nothing is sent. Fails if the path is invalid.
     pub fn new(client: &Client, path: impl AsRef<str>) -> Result<Self> {
-        Ok(Self { value: DistributedAtomicValue::new(client, path)?, changes: Arc::default() })
+        Ok(Self { value: DistributedAtomicValue::new(client, path)?, number: PhantomData })
     }
 
     /// Reads the value, with every change that had finished before the call.
@@ -99,12 +77,12 @@ impl<N: Number> DistributedAtomicNumber<N> {
 
     /// Adds `delta`. Overflow is an error, and changes nothing.
     pub async fn add(&self, delta: N) -> Result<AtomicChange<N>> {
-        self.change(Operation::Add(delta)).await
+        self.calculate(|value| value.checked_add(delta)).await
     }
 
     /// Subtracts `delta`. Overflow is an error, and changes nothing.
     pub async fn subtract(&self, delta: N) -> Result<AtomicChange<N>> {
-        self.change(Operation::Subtract(delta)).await
+        self.calculate(|value| value.checked_sub(delta)).await
     }
 
     /// Replaces the value, whatever number it is. A node that holds something else is an error, and stays.
@@ -113,7 +91,7 @@ impl<N: Number> DistributedAtomicNumber<N> {
     /// Fails [as every call of this type can](Self#errors).
     #[doc(alias = "forceSet", alias = "trySet")]
     pub async fn set(&self, value: N) -> Result<AtomicChange<N>> {
-        self.change(Operation::Set(value)).await
+        self.calculate(|_| Some(value)).await
     }
 
     /// Replaces the value if it is `expected`, and returns whether it was.
@@ -134,40 +112,24 @@ impl<N: Number> DistributedAtomicNumber<N> {
         self.value.initialize(value.encode()).await
     }
 
-    /// Applies the operation, in one write with those that wait beside it.
-    async fn change(&self, operation: Operation<N>) -> Result<AtomicChange<N>> {
-        let counter = self.as_one_call();
-        let write = move |operations| counter.clone().write_all(operations);
-        self.changes.call(operation, write).await?.ok_or_else(|| {
+    /// Writes what `formula` makes of the value. It returns `None` on overflow.
+    async fn calculate(&self, formula: impl Fn(N) -> Option<N>) -> Result<AtomicChange<N>> {
+        let mut last = None;
+        let written = self.value.write_if(|data| {
+            let before = self.decode(&data)?;
+            last = formula(before).map(|after| AtomicChange { before, after });
+            Ok(last.map(|change| change.after.encode()))
+        });
+        written.await?;
+        last.ok_or_else(|| {
             let problem = format!("the counter would overflow {} bits", size_of::<N>() * 8);
             failure("update", self.path(), ErrorKind::InvalidArgument(problem)).into()
         })
     }
 
-    /// Applies the operations in order, in one write. One that would overflow is left out.
-    async fn write_all(self, operations: Vec<Operation<N>>) -> Result<Vec<Option<AtomicChange<N>>>> {
-        let mut changes = Vec::new();
-        let written = self.value.write_if(|data| {
-            let stored = self.decode(&data)?;
-            let mut latest = None;
-            changes.clear();
-            for operation in &operations {
-                let change = operation.apply(latest.unwrap_or(stored));
-                if let Some(change) = change {
-                    latest = Some(change.after);
-                }
-                changes.push(change);
-            }
-            Ok(latest.map(N::encode))
-        });
-        written.await?;
-        Ok(changes)
-    }
-
-    /// Returns a handle whose calls share one deadline, counted from now. It shares no writes with this one, whose
-    /// calls may have more time.
+    /// Returns a handle whose calls share one deadline, counted from now.
     pub(super) fn as_one_call(&self) -> Self {
-        Self { value: self.value.as_one_call(), changes: Arc::default() }
+        Self { value: self.value.as_one_call(), number: PhantomData }
     }
 
     pub(super) fn path(&self) -> &str {

@@ -46,11 +46,9 @@ async fn overflow_and_foreign_data_are_errors_that_change_nothing() {
 async fn rivals_each_get_a_number_of_their_own_through_lost_replies() {
     let fixture = Fixture::start().await;
     let (client, proxy) = fixture.proxied_client().await;
-    let rival = fixture.client().await;
-    // Each has a handle of its own, so that none shares a write.
-    let counters: Vec<_> = [&client, &client, &rival].into_iter().cycle().take(60).map(counter).collect();
+    let counters = [counter(&client), counter(&client), counter(&fixture.client().await)];
     let faults = [2, 9, 17].map(|n| proxy.lose_reply(Match::set_data().nth(n)));
-    let changes = join_all(counters.iter().map(DistributedAtomicLong::increment)).await;
+    let changes = join_all(counters.iter().cycle().take(60).map(DistributedAtomicLong::increment)).await;
     let mut numbers: Vec<_> = changes.into_iter().map(|change| change.unwrap().after).collect();
     numbers.sort_unstable();
     assert_eq!(numbers, Vec::from_iter(1..=60));

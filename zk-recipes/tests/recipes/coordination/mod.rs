@@ -3,7 +3,7 @@
 mod barrier;
 mod conditional_writes;
 mod counter;
-mod counter_batches;
+mod counter_neighbours;
 #[cfg(feature = "discovery")]
 mod curator;
 #[cfg(feature = "discovery")]
