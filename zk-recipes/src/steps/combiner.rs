@@ -1,4 +1,4 @@
-//! Letting calls that wait side by side share one run of the same work.
+//! Letting calls that wait side by side share one run of the same read.
 
 use std::fmt;
 use std::sync::Arc;
@@ -41,8 +41,10 @@ impl<I: Clone + Send + 'static, O: Send + 'static> Combiner<I, O> {
     /// Returns what `work` makes of `input`. `work` is given the inputs of a batch in the order of their calls, and
     /// returns an output for each. It must end by this call's deadline.
     ///
-    /// A batch runs the `work` of its first call. If that fails with a known outcome, each other call runs its own
-    /// alone, because it may have more time left. A call that is dropped before its batch starts is left out.
+    /// A batch runs the `work` of its first call. If that fails, each other call runs its own alone, because it may
+    /// have more time left. A call that is dropped before its batch starts is left out.
+    ///
+    /// `work` must only read: it can run twice for an input, and goes on for a call that is dropped later.
     pub(crate) async fn call<W, F>(&self, input: I, work: W) -> Result<O>
     where
         W: Fn(Vec<I>) -> F + Clone + Send + 'static,
@@ -97,10 +99,8 @@ fn answer<I, O>(calls: Vec<Call<I, O>>, outputs: Result<Vec<O>>) {
             }
         }
         Err(error) => {
-            for call in calls {
-                if call.is_first || error.is_outcome_unknown() {
-                    let _ = call.result.send(Err(error.clone()));
-                }
+            if let Some(first) = calls.into_iter().find(|call| call.is_first) {
+                let _ = first.result.send(Err(error));
             }
         }
     }

@@ -6,7 +6,7 @@
 //! | `nodes` | creating a node or its parents, and watching a directory that may be missing |
 //! | `outage` | waiting out an outage |
 //! | `delete_guard` | deleting a node with a fixed name when its owner is dropped |
-//! | `combiner` | letting calls that wait side by side share one run of the same work |
+//! | `combiner` | letting calls that wait side by side share one run of the same read |
 
 mod combiner;
 mod delete_guard;

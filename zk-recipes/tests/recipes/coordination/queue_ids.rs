@@ -129,6 +129,41 @@ async fn a_removal_does_not_use_a_listing_from_before_its_call() {
     assert_eq!(soon(futures::future::try_join(queue.remove("early"), late)).await.unwrap(), (1, 1));
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_removal_that_is_dropped_in_an_outage_is_not_applied_by_the_next() {
+    let fixture = Fixture::in_memory().await;
+    let (client, proxy) = fixture.proxied_client().await;
+    let queue = queue(&client);
+    queue.put_all([("a", "dropped"), ("b", "next")]).await.unwrap();
+    proxy.refuse();
+    soon(client.wait_for_status(|status| !status.is_connected())).await;
+    let dropped = async {
+        tokio::time::timeout(A_MOMENT, queue.remove("dropped")).await.unwrap_err();
+        proxy.heal();
+    };
+    let ((), next) = tokio::join!(biased; dropped, queue.remove("next"));
+    assert_eq!((next.unwrap(), queue.remove("dropped").await.unwrap()), (1, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_removal_does_not_fail_at_the_deadline_of_an_earlier_one() {
+    const DEADLINE: Duration = Duration::from_secs(1);
+    for quarter_trips in 1..12 {
+        let fixture = Fixture::in_memory().await;
+        let (client, proxy) = distant_client(&fixture).await;
+        let queue = queue(&client.with_timeout(DEADLINE));
+        queue.put("a", "late").await.unwrap();
+        let hold = proxy.hold_reply(Match::get_children());
+        let late = async {
+            tokio::time::sleep(DEADLINE - TRIP * quarter_trips / 4).await;
+            hold.release();
+            queue.remove("late").await
+        };
+        let (_, _, late) = tokio::join!(queue.remove("first"), queue.remove("second"), late);
+        assert_eq!(late.unwrap(), 1);
+    }
+}
+
 #[tokio::test]
 #[ignore = "needs a JDK and Apache Curator"]
 async fn an_id_queue_is_shared_with_curator() {
