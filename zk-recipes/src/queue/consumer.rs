@@ -233,6 +233,10 @@ impl<T> QueueConsumer<T> {
             }
             let backlog = self.backlog.get_mut();
             backlog.catch_up().await?;
+            // Catching up can wait out an outage, and with it the end of the session that holds our locks.
+            if self.client.session_id() != Some(session) {
+                continue;
+            }
             // Our server may not have heard yet of a better item that was put before the call. The reply to a try
             // brings that news as a sync does, but items that are locked already need no try.
             let prefers_sync = self.contention.expects_better_item() && backlog.due_items().next().is_some();
@@ -265,6 +269,11 @@ impl<T> QueueConsumer<T> {
             if can_overtake && !is_synced {
                 is_synced = true;
                 may_be_releasing = self.give_back_overtaken(&mut batch.won).await?;
+            }
+            // The check of the order catches up too.
+            if self.client.session_id() != Some(session) {
+                may_be_releasing = true;
+                continue;
             }
             if !batch.won.is_empty() {
                 self.contention.note_win(round_trip, losses);

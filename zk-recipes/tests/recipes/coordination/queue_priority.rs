@@ -132,3 +132,54 @@ async fn a_batch_keeps_only_the_items_that_were_not_overtaken() {
     assert_eq!(items(&batch), "1");
     assert_eq!(drain(&mut consumer).await, "59");
 }
+
+#[tokio::test(start_paused = true)]
+async fn fifteen_takes_sync_first_after_one_was_overtaken() {
+    let fixture = Fixture::in_memory().await;
+    let producer = ranked(&fixture.client().await);
+    producer.put_all([("9", 9); 20]).await.unwrap();
+    let (client, proxy) = distant_client(&fixture).await;
+    let mut consumer = ranked(&client).consumer().await.unwrap();
+    producer.put("0", 0).await.unwrap();
+    take(&mut consumer, "0").await.ack().await.unwrap();
+    proxy.clear_log();
+    for _ in 0..20 {
+        take(&mut consumer, "9").await.ack().await.unwrap();
+    }
+    assert_eq!(proxy.count(Match::op(testkit::OpCode::Sync)), 15);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_item_is_locked_again_if_the_session_expires_while_its_order_is_checked() {
+    let fixture = Fixture::in_memory().await;
+    let rival = fixture.client().await;
+    ranked(&rival).put_all([("1", 1), ("2", 2)]).await.unwrap();
+    let (client, proxy) = distant_client(&fixture).await;
+    let mut consumer = ranked(&client).consumer().await.unwrap();
+    sleep(A_MOMENT).await;
+    // A lock without a mark, such as Java's, makes the consumer list the locks after its try.
+    let second = children(&rival, "/jobs").await.pop().unwrap();
+    write(&rival, &format!("/jobs-locks/{second}"), b"").await;
+    let listing = (Lose::Request, Match::get_children().path(fixture.server_path("/jobs-locks")));
+    let mut batch =
+        interrupted(&proxy, listing, consumer.take_up_to(2), proxy.expire_sessions()).await.unwrap();
+    assert_eq!(items(&batch), "1");
+    assert_eq!(children(&rival, "/jobs-locks").await.len(), 2, "the item is not locked");
+    batch.remove(0).ack().await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_rest_of_a_node_is_not_handed_out_if_the_session_expires_while_its_order_is_checked() {
+    let fixture = Fixture::in_memory().await;
+    let (client, proxy) = distant_client(&fixture).await;
+    let two_items = b"\0\x01\0\x01\x01\0\0\0\x01a\x01\0\0\0\x01b\x02";
+    write(&client, "/jobs/queue-1000000050000000000", two_items).await;
+    let mut consumer = ranked(&client).consumer().await.unwrap();
+    take(&mut consumer, "a").await.ack().await.unwrap();
+    // The reconnection makes the consumer list the items after its sync.
+    let _lost_sync = proxy.lose_request(Match::op(testkit::OpCode::Sync));
+    let listing = (Lose::Request, Match::get_children());
+    let delivery = interrupted(&proxy, listing, consumer.take(), proxy.expire_sessions()).await.unwrap();
+    assert_eq!(children(&client, "/jobs-locks").await.len(), 1, "the item is not locked");
+    assert_eq!(delivery.item(), "a");
+}
