@@ -16,7 +16,8 @@ const LONGEST_SLOT: Duration = Duration::from_millis(200);
 const FIRST_SPREAD: usize = 16;
 const WIDEST_SPREAD: usize = 1024;
 
-/// How many takes sync before they try, after one has had to give its item back for a better one.
+/// For how many wins takes sync before they try, once one has given its item back for a better one. The win of that
+/// take is the first.
 const CAUTIOUS_TAKES: u32 = 16;
 
 /// What one consumer has learnt about its rivals.
