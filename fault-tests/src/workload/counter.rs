@@ -19,7 +19,7 @@ pub(super) async fn step(actor: &mut Actor) -> Option<()> {
         actor.journal.record(Record::Read { register, value, as_of: called, by: actor.name.clone() });
         return Some(());
     }
-    // All increments but the first share one write.
+    // Increments of one client also take turns with each other.
     let count = if actor.rng.one_in(3) { 4 } else { 1 };
     let increments = join_all((0..count).map(|_| counter.increment()));
     let attempts = match actor.attempt(increments.map(Ok::<_, Error>)).await {
