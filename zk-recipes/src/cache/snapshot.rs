@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
-use zk_client::Error;
+use zk_client::{Error, path};
 
 use super::content::{Content, Unreadable};
 use super::event::CacheEvent;
 use super::node::CachedNode;
-use super::tree::HasPath;
+use super::tree::{HasPath, Tree};
 
 /// What the clones of a snapshot share.
 #[derive(Clone, Default)]
@@ -97,21 +97,7 @@ impl Snapshot {
     pub fn changes_since(&self, older: &Self) -> Vec<CacheEvent> {
         let before = &older.0.content;
         let now = &self.0.content;
-        let mut events = Vec::new();
-        let mut after_deletions = Vec::new();
-        before.nodes.diff(&now.nodes, |old, new| match old.zip(new) {
-            Some((old, new)) if old.is_same_write(&new.stat) && old.data == new.data => {}
-            Some((old, new)) if old.is_same_node(&new.stat) => {
-                after_deletions.push(CacheEvent::Changed { old: old.clone(), new: new.clone() });
-            }
-            _ => {
-                events.extend(old.cloned().map(CacheEvent::Deleted));
-                after_deletions.extend(new.cloned().map(CacheEvent::Created));
-            }
-        });
-        // Children are deleted before their parents.
-        events.reverse();
-        events.append(&mut after_deletions);
+        let mut events = node_changes(&before.nodes, &now.nodes);
         before.unreadable.diff(&now.unreadable, |old, new| {
             if let (None, Some(Unreadable { path, error })) = (old, new.map(Arc::as_ref)) {
                 events.push(CacheEvent::Unreadable { path: path.clone(), error: error.clone() });
@@ -143,8 +129,65 @@ impl Snapshot {
     }
 }
 
+/// Returns the deletions, children before parents, and then the other changes, parents before children.
+fn node_changes(before: &Tree<CachedNode>, now: &Tree<CachedNode>) -> Vec<CacheEvent> {
+    let mut events = Vec::new();
+    let mut after_deletions = Vec::new();
+    let mut kept = before.clone();
+    before.diff(now, |old, new| match old.zip(new) {
+        Some((old, new)) if old.is_same_write(&new.stat) && old.data == new.data => {}
+        Some((old, new)) if old.is_same_node(&new.stat) => {
+            after_deletions.push(CacheEvent::Changed { old: old.clone(), new: new.clone() });
+        }
+        both => {
+            if let Some((replaced, _)) = both {
+                kept.remove_with_prefix(&path::child(replaced.path(), ""));
+            }
+            events.extend(old.cloned().map(CacheEvent::Deleted));
+            after_deletions.extend(new.cloned().map(CacheEvent::Created));
+        }
+    });
+    // Nodes are read one by one, so a child of the new parent can have been stored below the old one. It is the same
+    // in both trees, and must still go before the old parent and come back after the new one.
+    if !kept.is_same_version(before) {
+        return [node_changes(before, &kept), node_changes(&kept, now)].concat();
+    }
+    events.reverse();
+    events.append(&mut after_deletions);
+    events
+}
+
 impl fmt::Debug for Snapshot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Snapshot").field("len", &self.len()).field("stale", &self.is_stale()).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use zk_client::Stat;
+
+    use super::*;
+
+    fn tree(nodes: &[(&str, i64)]) -> Tree<CachedNode> {
+        let mut tree = Tree::default();
+        for &(path, czxid) in nodes {
+            let stat = Stat { czxid, ..Stat::default() };
+            tree.insert(CachedNode { path: path.into(), data: Default::default(), stat });
+        }
+        tree
+    }
+
+    #[test]
+    fn a_child_that_was_read_before_its_new_parent_goes_and_comes_with_it() {
+        let before = tree(&[("/a", 1), ("/a-1", 2), ("/a/b", 4), ("/a/b/c", 5)]);
+        let now = tree(&[("/a", 3), ("/a-1", 2), ("/a/b", 4), ("/a/b/c", 5)]);
+        let events = node_changes(&before, &now);
+        let describe = |event: &CacheEvent| {
+            let sign = if matches!(event, CacheEvent::Deleted(_)) { '-' } else { '+' };
+            format!("{sign}{}", event.path().unwrap())
+        };
+        let expected = ["-/a/b/c", "-/a/b", "-/a", "+/a", "+/a/b", "+/a/b/c"];
+        assert_eq!(events.iter().map(describe).collect::<Vec<_>>(), expected);
     }
 }
