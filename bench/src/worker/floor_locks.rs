@@ -7,9 +7,10 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use zk_proto::{
-    ANY_VERSION, Acl, CreateMode, CreateRequest, MultiOp, MultiResult, OpCode, Perms, Request, Response,
+    ANY_VERSION, Acl, CreateMode, CreateRequest, ErrorCode, MultiOp, MultiResult, OpCode, Perms, Request,
+    Response,
 };
 
 use crate::job::{Job, Report};
@@ -70,12 +71,24 @@ impl Pipeline<'_> {
         self.in_flight.push_back((step, keys, request.opcode()));
     }
 
-    /// Waits for the oldest request to succeed. Returns `None` if there is none.
+    /// Waits for the oldest request that succeeds. Returns `None` if there is none.
+    ///
+    /// The server's sweep can take a directory before its marker is made. The marks and the reads of that batch then
+    /// fail, and its other directories are left to the sweep too.
     fn receive(&mut self) -> Result<Option<(Step, Range<usize>)>> {
-        let Some((step, keys, opcode)) = self.in_flight.pop_front() else { return Ok(None) };
-        let Response::Multi(results) = self.socket.receive(opcode)? else { bail!("an odd reply") };
-        ensure!(!results.iter().any(|result| matches!(result, MultiResult::Failed(_))), "{step:?} failed");
-        Ok(Some((step, keys)))
+        while let Some((step, keys, opcode)) = self.in_flight.pop_front() {
+            let Response::Multi(results) = self.socket.receive(opcode)? else { bail!("an odd reply") };
+            let failure = results.iter().find_map(|result| match result {
+                MultiResult::Failed(code) => *code,
+                _ => None,
+            });
+            match (step, failure) {
+                (_, None) => return Ok(Some((step, keys))),
+                (Step::Mark | Step::Read, Some(ErrorCode::NoNode)) => {}
+                (_, Some(code)) => bail!("{step:?} failed: {code}"),
+            }
+        }
+        Ok(None)
     }
 }
 
