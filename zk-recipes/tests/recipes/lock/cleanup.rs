@@ -194,22 +194,26 @@ async fn curator_keeps_locking_while_its_directories_are_removed() {
     const KEYS: usize = 20;
     let fixture = Fixture::with_settings(&NO_SWEEPS).await;
     let (client, mut java) = (fixture.client().await, Java::start(&fixture).await);
-    let czxid =
-        async || client.check_exists().for_path(format!("{PATH}/0")).await.unwrap().map(|stat| stat.czxid);
+    let paths = || (0..KEYS).map(|key| format!("{PATH}/{key}"));
+    let newest_czxid = async || {
+        let stats = client.check_exists().for_paths(paths()).await.unwrap();
+        stats.into_iter().filter_map(|stat| Some(stat.unwrap()?.czxid)).max()
+    };
     for kind in ["Mutex", "Semaphore"] {
         let mut guards = (Vec::new(), Vec::new());
-        for path in (0..KEYS).map(|key| format!("{PATH}/{key}")) {
+        for path in paths() {
             match kind {
                 "Mutex" => guards.0.push(take(&InterProcessMutex::new(&client, path).unwrap()).await),
                 _ => guards.1.push(take(&InterProcessSemaphore::new(&client, path, 1).unwrap()).await),
             }
         }
-        let ours = czxid().await;
+        let ours = newest_czxid().await;
         drop(guards);
-        // Java takes each key in turn, and fails the command if an acquire throws.
+        // Java takes each key in turn, and fails the command if an acquire throws. Any one key's directory can stay,
+        // because Java has put a node or a directory of its own there just as it was to be removed.
         eventually("Curator has had to create a directory again", async || {
             java.run(&format!("keys {kind} {KEYS}")).await;
-            czxid().await.is_some_and(|now| Some(now) != ours)
+            newest_czxid().await > ours
         })
         .await;
         client.delete().deleting_children_if_needed().for_path(PATH).await.unwrap();
