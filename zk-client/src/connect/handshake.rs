@@ -63,8 +63,7 @@ pub(super) async fn attempt(
     let found = match &plan.goal {
         Goal::Open => open(connector, plan, endpoint).await?,
         Goal::Resume { .. } => {
-            flush_lost_writes(connector, plan, endpoint).await?;
-            let dialed = dial(connector, endpoint).await?;
+            let dialed = dial_to_resume(connector, plan, endpoint).await?;
             if plan.lost_writes.may_be_behind(endpoint, connector.own_hosts()) {
                 return Ok(Progress::Dialed(dialed));
             }
@@ -82,6 +81,12 @@ pub(super) async fn attempt(
         },
     };
     Ok(Progress::Done(found))
+}
+
+/// Returns a stream for a handshake that names the plan's session, whether to go on with it or to close it.
+async fn dial_to_resume(connector: &Connector, plan: &Plan, endpoint: &Endpoint) -> Result<Dialed, Failure> {
+    flush_lost_writes(connector, plan, endpoint).await?;
+    Ok(dial(connector, endpoint).await?)
 }
 
 /// Returns once a server that may hold lost writes has passed them on to the leader. A spare session proves that:
@@ -108,8 +113,7 @@ async fn open(connector: &Connector, plan: &Plan, endpoint: &Endpoint) -> Result
 }
 
 async fn retire(connector: &Connector, plan: &Plan, endpoint: &Endpoint) -> Result<Found, Failure> {
-    flush_lost_writes(connector, plan, endpoint).await?;
-    let dialed = dial(connector, endpoint).await?;
+    let dialed = dial_to_resume(connector, plan, endpoint).await?;
     match establish(connector, plan, endpoint, dialed).await? {
         Found::Connected(connection) => {
             let mut wire = Wire { stream: connection.stream, input: connection.input };

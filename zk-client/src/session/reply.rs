@@ -236,11 +236,12 @@ impl<E: EventSink> Session<E> {
     }
 
     fn conclude_heartbeat(&mut self, now: Moment, opcode: OpCode, reply: &Incoming) {
+        let has_kept_lease = self.has_kept_lease();
         let Some(link) = &mut self.link else { return };
         if reply.error() == Some(ErrorCode::Throttled) {
             link.heartbeat.answered(false);
             link.barrier_throttled = self.needs_barrier;
-            if self.needs_barrier || (self.demand.keeps_lease && self.lease_until.is_some()) {
+            if self.needs_barrier || has_kept_lease {
                 link.heartbeat.repeat_soon(now);
             }
             return;
